@@ -42,7 +42,7 @@ func TestTemporaryFilesOfAProcessAreBounded(t *testing.T) {
 	if !*long {
 		t.Skip("writes 2 GiB; run it with -long")
 	}
-	const uploads, size, bound = 200, 20_000_000, 2 << 30
+	const uploads, size, share = 200, 20_000_000, 2 << 30 / 8 * 7 // of one caller
 	temporary := t.TempDir()
 	t.Setenv("TMPDIR", temporary)
 	var b backend
@@ -74,8 +74,8 @@ func TestTemporaryFilesOfAProcessAreBounded(t *testing.T) {
 		}
 	}
 	// The first MiB of each body is in memory.
-	if held := len(running) * (size - 1<<20); held > bound || held < bound*9/10 {
-		t.Errorf("%d uploads were let in, which hold %d MiB; want a little under %d", len(running), held>>20, bound>>20)
+	if held := len(running) * (size - 1<<20); held > share || held < share*9/10 {
+		t.Errorf("%d uploads were let in, which hold %d MiB; want a little under %d", len(running), held>>20, share>>20)
 	}
 	direct(t, api.Guarded(newGuard(t, idempotency.Config{}), created), request{}).wantCreated(t) // a small body needs no file
 	close(resumed)

@@ -18,7 +18,11 @@ const (
 // trickle is no better than a stall.
 const stride = 1 << 20
 
-var errDiskFull = errors.New("the process's temporary files are at their bound, which a larger Config.MaxRequestBytes raises")
+// spareParts is into how many parts a subject's room is divided, of which its whole bodies
+// leave one to others: see [tempFile.overShare].
+const spareParts = 8
+
+var errDiskFull = errors.New("the process's temporary files, or this caller's share of them, are at their bound, which a larger Config.MaxRequestBytes raises")
 
 // onDisk is how much the process's temporary files hold. It changes only under budget's mutex.
 var onDisk atomic.Int64
@@ -63,10 +67,35 @@ func newTempFile(subject string, limit int64) (*tempFile, error) {
 	return f, nil
 }
 
-func (f *tempFile) setSubject(subject string) {
+// setSubject fails, and removes the file, if that is whole and more than the subject's share.
+func (f *tempFile) setSubject(subject string) error {
 	budget.Lock()
-	defer budget.Unlock()
 	f.subject = subject
+	refused := f.whole && f.overShare(0) && f.release()
+	budget.Unlock()
+	if refused {
+		f.remove()
+		return errDiskFull
+	}
+	return nil
+}
+
+// overShare reports whether f, whole at n more bytes, gives its subject too much of the room
+// that others' whole bodies leave. A whole body may have a running handler, so its room cannot
+// be taken back, and some has to be kept free beforehand. A subject's only one may use that.
+// The mutex is held.
+func (f *tempFile) overShare(n int64) bool {
+	var own int64 // in its other whole bodies
+	room := f.bound - onDisk.Load()
+	for other := range budget.files {
+		switch {
+		case other == f || !other.whole:
+			room += other.size
+		case other.subject == f.subject:
+			room, own = room+other.size, own+other.size
+		}
+	}
+	return own > 0 && own+f.size+n > room-room/spareParts
 }
 
 // write appends p. If that is the body's last part, the file stays until [tempFile.close].
@@ -100,6 +129,9 @@ func fileError(err error) error {
 func (f *tempFile) reserve(n int64, last bool) (losers []*tempFile, ok bool) {
 	budget.Lock()
 	defer budget.Unlock()
+	if last && f.overShare(n) && f.release() {
+		return []*tempFile{f}, false
+	}
 	for n > 0 && !f.closed && onDisk.Load()+n > f.bound {
 		// A guard with a larger limit may have gone past f's bound. f frees only what it adds.
 		f.bound = max(f.bound, onDisk.Load())

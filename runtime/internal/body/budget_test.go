@@ -112,12 +112,45 @@ func TestATrickleCountsAsAStall(t *testing.T) {
 	steady.wantWhole(t)
 }
 
-func TestALoneCallerHasTheWholeBudgetAndAWholeBodyKeepsItsFile(t *testing.T) {
+func TestACallersOnlyBodyMayTakeTheLastRoomAndKeepsItsFile(t *testing.T) {
 	leaveRoom(t, 400)
 	whole := begin(t, "mallory", 400)
 	whole.wantWhole(t)
 	begin(t, "alice", 1).wantRefused(t)
 	whole.wantWhole(t)
+}
+
+func TestWholeBodiesOfOneCallerLeaveRoomForOthers(t *testing.T) {
+	for name, send := range map[string]func(t *testing.T, subject string, filed int) *upload{
+		"known from the start": begin,
+		"known once the body is whole": func(t *testing.T, subject string, filed int) *upload {
+			u := begin(t, "", filed)
+			_ = u.Fill() // wantWhole and wantRefused tell
+			u.SetSubject(subject)
+			return u
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			leaveRoom(t, 1600)
+			var running []*upload
+			for i := range 14 {
+				running = append(running, send(t, "mallory", 100))
+				running[i].wantWhole(t)
+			}
+			for range 2 {
+				send(t, "mallory", 100).wantRefused(t)
+			}
+			send(t, "alice", 50).wantWhole(t)
+			send(t, "alice", 50).wantWhole(t)
+			send(t, "bob", 100).wantWhole(t)
+			for _, u := range running {
+				u.SetSubject("mallory")
+				u.wantWhole(t)
+				u.Close()
+			}
+			send(t, "mallory", 100).wantWhole(t)
+		})
+	}
 }
 
 func TestAGuardWithALowerBoundTakesOnlyTheRoomThatItNeeds(t *testing.T) {

@@ -51,9 +51,15 @@ func SpoolOf(body []byte, limit int64) Spool {
 func (s *Spool) Streamed() bool { return s.source != nil }
 
 // SetSubject names the caller whose share of the temporary files the body counts against.
+// A body that exceeds that share has a [Spool.Failure] from then on.
 func (s *Spool) SetSubject(subject string) {
+	if subject == s.subject {
+		return
+	}
 	if s.subject = subject; s.file != nil {
-		s.file.setSubject(subject)
+		if err := s.file.setSubject(subject); err != nil {
+			s.fault = fmt.Errorf("%w: %w", ErrDisk, err)
+		}
 	}
 }
 

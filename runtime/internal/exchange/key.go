@@ -68,7 +68,7 @@ func (p *Plan) StrayKey(read func() (fingerprint.Request, error)) Key {
 	if errors.Is(err, body.ErrConsumed) { // the handler finds nothing in it either
 		err = nil
 	}
-	return p.key("", err)
+	return p.keyOfBody(r.Spool, "", err)
 }
 
 // BodyKey returns the key in the body of what read returns. encoded is
@@ -86,5 +86,21 @@ func (p *Plan) BodyKey(read func() (fingerprint.Request, error), encoded bool) K
 			err = body.ErrInvalidKey
 		}
 	}
-	return p.key(text, err)
+	return p.keyOfBody(r.Spool, text, err)
+}
+
+// keyless is the subject of the bodies that have turned out to hold no key.
+const keyless = "\x00keyless"
+
+// keyOfBody is [Plan.key] for a body that has been read, into spool unless that is nil. One
+// that runs unguarded never gets a subject, and must not use up the share of the temporary
+// files that is for bodies whose subject is yet to come.
+func (p *Plan) keyOfBody(spool *body.Spool, text string, err error) Key {
+	key := p.key(text, err)
+	if key.Unguarded() && spool != nil {
+		if spool.SetSubject(keyless); errors.Is(spool.Failure(), body.ErrDisk) {
+			return p.key("", spool.Failure())
+		}
+	}
+	return key
 }

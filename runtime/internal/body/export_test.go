@@ -1,0 +1,7 @@
+package body
+
+// For the tests that go through a guard.
+
+const TestLimit = testLimit
+
+var LeaveRoom = leaveRoom
