@@ -50,6 +50,18 @@ func TestAnErasureRemovesAJobsInput(t *testing.T) {
 			store.failAt("claim", 2)
 			_, _, _ = idempotency.Do(s.t.Context(), s.guard, payout, work(s, 1, nil))
 		},
+		"after a failed claim and a delivery": func(s *service, store *faultyStore) {
+			store.failAt("claim", 2)
+			for range 2 {
+				_, _, _ = idempotency.Do(s.t.Context(), s.guard, payout, work(s, 1, nil))
+			}
+		},
+		"after a failed claim and an erasure that broke off": func(s *service, store *faultyStore) {
+			store.failAt("claim", 2)
+			_, _, _ = idempotency.Do(s.t.Context(), s.guard, payout, work(s, 1, nil))
+			store.failAt("delete", 1)
+			_, _ = s.guard.EraseJob(s.t.Context(), payout)
+		},
 		"after an erasure that broke off": func(s *service, store *faultyStore) {
 			s.fail(payout)
 			store.failAt("delete", 1)
@@ -68,6 +80,69 @@ func TestAnErasureRemovesAJobsInput(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestErasingByIDRemovesTheInputOfAFailedClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newFaultyStore(t)
+		s := newWorker(t, idempotency.Config{Store: store})
+		store.failAt("claim", 2)
+		_, _, _ = idempotency.Do(t.Context(), s.guard, payout, work(s, 1, nil))
+		s.fail(payout)
+		info, _ := s.guard.InspectJob(t.Context(), payout)
+		if found, err := s.guard.EraseID(t.Context(), info.ID); !found || err != nil || store.holds("700 EUR") {
+			t.Errorf("got %t, %v, and an input is left: %t", found, err, store.holds("700 EUR"))
+		}
+	})
+}
+
+// Each call to the store takes a tick, and the delivery begins at each point of the erasure.
+func TestAJobThatRacesItsErasureIsErasedOrResumed(t *testing.T) {
+	const tick = 10 * time.Millisecond
+	for lead := -8 * tick; lead < 8*tick; lead += tick {
+		synctest.Test(t, func(t *testing.T) {
+			store := newFaultyStore(t)
+			store.on(func(string) error { time.Sleep(tick); return nil })
+			config := idempotency.Config{Store: hookedDeletes{store}}
+			s, support := newWorker(t, config), newWorker(t, config)
+			go func() {
+				time.Sleep(time.Second + lead + tick/2)
+				_, _, _ = idempotency.Do(t.Context(), s.guard, payout, work(s, 0, errWork))
+			}()
+			time.Sleep(time.Second)
+			found, err := support.guard.EraseJob(t.Context(), payout)
+			time.Sleep(time.Minute)
+			store.heal()
+			s.resume(func(context.Context, idempotency.Job) (int, error) { return 1, nil })
+			want := idempotency.KeyStored
+			if found && err == nil {
+				want = idempotency.KeySpent
+			}
+			if info, _ := s.guard.InspectJob(t.Context(), payout); info.State != want || store.holds("700 EUR") {
+				t.Errorf("at %v, EraseJob gave %t, %v; the job is %v, and its input is left: %t", lead, found, err, info.State, store.holds("700 EUR"))
+			}
+		})
+	}
+}
+
+func TestErasingAJobThatIsNotResumableOnlySwaps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, job := newFaultyStore(t), payout
+		job.Resumable = false
+		s := newWorker(t, idempotency.Config{Store: hookedDeletes{store}})
+		_, _, _ = idempotency.Do(t.Context(), s.guard, job, func(ctx context.Context) (string, error) {
+			return idempotency.Step(ctx, "pay", func(context.Context) (string, error) { return "ann's account", nil })
+		})
+		store.on(func(verb string) error {
+			if verb != "lookup" && verb != "complete" {
+				t.Errorf("the store got a %s", verb)
+			}
+			return nil
+		})
+		if found, err := s.guard.EraseJob(t.Context(), job); !found || err != nil || store.holds("ann's account") {
+			t.Errorf("got %t, %v, and the result is left: %t", found, err, store.holds("ann's account"))
+		}
+	})
 }
 
 func TestNoStepResultArrivesAfterAnErasure(t *testing.T) {

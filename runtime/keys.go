@@ -24,35 +24,27 @@ import (
 // guard has. A guard that has none needs it under [ScopeOperation].
 func (g *Guard) Erase(ctx context.Context, subject, key, operation string) (found bool, err error) {
 	names, err := g.storeKeys(subject, key, operation)
-	return g.erase(ctx, err, names...)
+	return g.erase(ctx, err, "", names...)
 }
 
 // EraseJob is [Guard.Erase] for a job, of which Name, Subject and Key count.
 func (g *Guard) EraseJob(ctx context.Context, job Job) (found bool, err error) {
 	name, err := g.jobKey(job)
-	if found, err = g.erase(ctx, err, name); err != nil {
-		return found, err
-	}
-	inputs, err := g.keeper.DropInputs(ctx, job.Name, name)
-	return erased(found || inputs, err)
+	return g.erase(ctx, err, job.Name, name)
 }
 
 // EraseID is [Guard.Erase] for the key that [Guard.InspectID] finds.
 func (g *Guard) EraseID(ctx context.Context, id string) (found bool, err error) {
 	names, err := g.keysWithID(ctx, id)
-	return g.erase(ctx, err, names...)
+	return g.erase(ctx, err, "", names...)
 }
 
-func (g *Guard) erase(ctx context.Context, err error, names ...string) (found bool, _ error) {
+func (g *Guard) erase(ctx context.Context, err error, job string, names ...string) (found bool, _ error) {
 	for i := 0; i < len(names) && err == nil; i++ {
 		var was bool
-		was, err = g.keeper.Erase(ctx, names[i])
+		was, err = g.keeper.Erase(ctx, names[i], job)
 		found = found || was
 	}
-	return erased(found, err)
-}
-
-func erased(found bool, err error) (bool, error) {
 	if err != nil {
 		return found, fmt.Errorf("idempotency: erase: %w", err)
 	}

@@ -51,6 +51,14 @@ func (l *list) steps(ttl, lease time.Duration) record.Steps {
 	return steps
 }
 
+// resultKeys returns the store keys of the results of the list's steps.
+func (l *list) resultKeys(key string) (keys []string) {
+	for _, e := range l.entries {
+		keys = append(keys, record.ListedStepKey(key, e.name))
+	}
+	return keys
+}
+
 // A listSearch is an attempt's search for its key's list. The holder of the attempt's
 // turn owns it.
 type listSearch struct {
