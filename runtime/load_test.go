@@ -255,3 +255,19 @@ func TestAStoreThatMovesAwayUnderSteadyLoadRefusesNoOne(t *testing.T) {
 		})
 	}
 }
+
+func TestAStoreThatPausesUnderLargeResponsesLosesNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const crowd = 250
+		store := newFaultyStore(t)
+		s, wait := together(t, narrowStore{store, make(chan struct{}, 1), 40 << 20}, crowd, make([]byte, 1<<20), func() {
+			resumes := time.Now().Add(5 * time.Second)
+			store.on(func(string) error { time.Sleep(time.Until(resumes)); return nil })
+		})
+		wait()
+		retryUntil(t, store, crowd, func() { time.Sleep(time.Minute) })
+		if s.count("deferred") < 100 {
+			t.Errorf("only %d records were deferred", s.count("deferred"))
+		}
+	})
+}

@@ -126,23 +126,26 @@ func TestARecordIsStoredLate(t *testing.T) {
 	}
 }
 
-func TestAFullBacklogSpendsKeys(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, store := failsDuringTheHandler(t, idempotency.Policy{}, make([]byte, 1<<20))
-		for i := range 70 {
-			s.post(fmt.Sprint(i))
-		}
-		store.heal()
-		time.Sleep(time.Second)
-		statuses := map[int]int{}
-		for i := range 70 {
-			statuses[s.post(fmt.Sprint(i)).Code]++
-		}
-		if s.runs.Load() != 70 || statuses[http.StatusOK] != 59 || statuses[http.StatusConflict] != 11 {
-			t.Errorf("after %d runs, the retries got %v", s.runs.Load(), statuses)
-		}
-		s.expectLog("store is failing", "a response was dropped")
-	})
+func TestResponsesPast64MiBAreDroppedOnlyAfterALeaseOfFailures(t *testing.T) {
+	for outage, replays := range map[time.Duration]int{25 * time.Second: 70, time.Minute: 63} {
+		synctest.Test(t, func(t *testing.T) {
+			s, store := failsDuringTheHandler(t, idempotency.Policy{}, make([]byte, 1<<20))
+			for i := range 70 {
+				s.post(fmt.Sprint(i))
+			}
+			time.Sleep(outage)
+			store.heal()
+			time.Sleep(time.Second)
+			statuses := map[int]int{}
+			for i := range 70 {
+				statuses[s.post(fmt.Sprint(i)).Code]++
+			}
+			if s.runs.Load() != 70 || statuses[http.StatusOK] != replays || statuses[http.StatusConflict] != 70-replays {
+				t.Errorf("after %v and %d runs, the retries got %v", outage, s.runs.Load(), statuses)
+			}
+			s.expectLog([]string{"store is failing", "a response was dropped"}[:min(1+70-replays, 2)]...)
+		})
+	}
 }
 
 func TestCloseCountsTheRecordsThatAreLost(t *testing.T) {

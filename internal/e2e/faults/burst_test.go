@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
@@ -20,8 +19,7 @@ func TestLargeResponsesThatFinishTogetherAreAllStoredInPostgres(t *testing.T) {
 	const crowd = 250
 	db := startPostgres(t).newDatabase(t)
 	var log logLines
-	// Under the race detector, a call among this much data can take longer than the default timeout.
-	guard, err := idempotency.New(idempotency.Config{Prefix: "faults", Store: db.store(t), StoreTimeout: 10 * time.Second, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	guard, err := idempotency.New(idempotency.Config{Prefix: "faults", Store: db.store(t), Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	must(t, err)
 	t.Cleanup(func() { guard.Close() })
 	guarded := guard.Middleware(idempotency.Policy{Operation: "POST /"}, func(*http.Request) string { return "ada" })

@@ -14,10 +14,12 @@ import (
 )
 
 const (
-	maxEndingBytes  = 64 << 20
-	spentReserve    = 4 << 20 // the part of that which no response or result may take
-	maxUndoingBytes = 32 << 20
-	lateOverhead    = 320 // a late write's size beside its values
+	// What may wait for one shard. Past the first, a response that the shard has failed to
+	// take for a lease is dropped. Endings themselves never are: they bound new work.
+	maxResponseBytes = 64 << 20
+	maxUndoingBytes  = 32 << 20
+
+	lateOverhead = 320 // a late write's size beside its values
 
 	// How many writes are tried at once: in a store that answers, and in one that does
 	// not or for repeats, which bounds the load that failures add.
@@ -31,8 +33,10 @@ var errBacklogFull = errors.New("the backlog is full or closed")
 
 // A late is a write that the store has yet to take.
 type late struct {
-	Write
+	Write // the backlog's goroutine may change Value, under the mutex
+
 	id    string
+	held  *atomic.Int64 // its shard's count of the bytes of such writes
 	added time.Time
 	done  chan struct{}
 	turn  chan struct{} // full during a try, so that none is made twice at once
@@ -45,7 +49,7 @@ type late struct {
 	answered atomic.Bool // the store has taken it once
 }
 
-func (l *late) size() int { return len(l.Old) + len(l.Value) + lateOverhead }
+func (l *late) size() int64 { return int64(len(l.Old) + len(l.Value) + lateOverhead) }
 
 // class lets an undoing wait with new work, unless its claim would come to spend the key.
 func (l *late) class() Class {
@@ -58,29 +62,22 @@ func (l *late) class() Class {
 // postpone keeps trying w, and returns a channel that is closed when that has ended.
 func (s *Store) postpone(w Write, repeat bool) <-chan struct{} {
 	l := &late{Write: w, id: w.Key, added: time.Now(), done: make(chan struct{}), turn: make(chan struct{}, 1), repeat: repeat}
-	dropped := "a record was dropped while the store was failing; a retry of its request can run again"
+	shard := s.shardOf(w.Key)
+	var dropped string
 	switch w.Kind {
 	case Undo:
-		if l.id = string(w.Attempt.Owner[:]); s.undoings.add(l, maxUndoingBytes) {
+		l.id, l.held = string(w.Attempt.Owner[:]), &shard.undoingBytes
+		if l.held.Load() < maxUndoingBytes && s.undoings.add(l) {
 			return l.done
 		}
 		dropped = "a claim was not taken back while the store was failing; if it landed, its key is unfinished or, under replay: all, spent"
 	case Unfinished:
-		if s.endings.add(l, maxEndingBytes) {
-			return l.done
-		}
 		dropped = "a failed attempt was not noted while the store was failing; its key is in flight until its lease ends"
 	case Record:
-		if s.endings.add(l, maxEndingBytes-spentReserve) {
-			return l.done
-		}
-		// A retry that gets no response is better than one that runs.
-		if r, err := s.Codec.Decode(w.Key, w.Value); err == nil {
-			l.dropped = new(sha256.Sum256(w.Value))
-			l.Value = s.Codec.Encode(w.Key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
-		}
-		if s.endings.add(l, maxEndingBytes) {
-			s.Log.Seldom("a response was dropped while the store was failing; a retry of its request gets 409", w.Attempt.Operation, errBacklogFull)
+		dropped = "a record was dropped while the store was failing; a retry of its request can run again"
+	}
+	if w.Kind != Undo {
+		if l.held = &shard.endingBytes; s.endings.add(l) {
 			return l.done
 		}
 	}
@@ -96,24 +93,23 @@ type backlog struct {
 
 	mu      sync.Mutex
 	wanted  map[string][]*late // by id
-	bytes   int                // of those
 	queue   []*late            // those that the store has not answered
 	repeats []*late            // and those that it has, which go after them
 	working chan struct{}      // closed when the goroutine ends; nil without one
 }
 
-// add queues l, unless that takes over maxBytes.
-func (b *backlog) add(l *late, maxBytes int) bool {
+// add queues l, unless the store is closed.
+func (b *backlog) add(l *late) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.store.Closed() || b.bytes+l.size() > maxBytes {
+	if b.store.Closed() {
 		return false
 	}
 	if b.wanted == nil {
 		b.wanted = map[string][]*late{}
 	}
 	b.wanted[l.id] = append(b.wanted[l.id], l)
-	b.bytes += l.size()
+	l.held.Add(l.size())
 	b.enqueue(l)
 	return true
 }
@@ -141,7 +137,7 @@ func (b *backlog) drop(l *late) bool {
 	if b.wanted[l.id] = slices.Delete(b.wanted[l.id], i, i+1); len(b.wanted[l.id]) == 0 {
 		delete(b.wanted, l.id)
 	}
-	b.bytes -= l.size()
+	l.held.Add(-l.size())
 	close(l.done)
 	return true
 }
@@ -150,6 +146,13 @@ func (b *backlog) find(id string) []*late {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.Clone(b.wanted[id])
+}
+
+// current returns what l is to write, and whether that is still wanted.
+func (b *backlog) current(l *late) (w Write, wanted bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return l.Write, slices.Contains(b.wanted[l.id], l)
 }
 
 func (b *backlog) cancel(id string) {
@@ -167,12 +170,39 @@ func (b *backlog) work() {
 		if next == nil {
 			return
 		}
-		if failures = b.tryAll(b.store.open, next); len(failures) < len(next) {
+		failures = b.tryAll(b.store.open, next)
+		for _, l := range failures {
+			if l.Kind == Record && l.Large() && l.held.Load() > maxResponseBytes && time.Since(l.added) > b.store.Lease && !b.store.Closed() {
+				b.dropResponse(l)
+			}
+		}
+		if len(failures) < len(next) {
 			pause, width = backlogPause, manyAtOnce
 		} else {
 			b.store.Sleep(pause)
 			pause, width = min(2*pause, 8*backlogPause), fewAtOnce
 		}
+	}
+}
+
+// dropResponse leaves of l only that its key is spent.
+func (b *backlog) dropResponse(l *late) {
+	s := b.store
+	r, err := s.Codec.Decode(l.Key, l.Value)
+	if err != nil {
+		return
+	}
+	hash := sha256.Sum256(l.Value)
+	spent := s.Codec.Encode(l.Key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
+	b.mu.Lock()
+	wanted := slices.Contains(b.wanted[l.id], l)
+	if wanted {
+		l.held.Add(int64(len(spent) - len(l.Value)))
+		l.Value, l.dropped = spent, &hash
+	}
+	b.mu.Unlock()
+	if wanted {
+		s.Log.Seldom("a response was dropped while the store was failing; a retry of its request gets 409", l.Attempt.Operation, errBacklogFull)
 	}
 }
 
@@ -216,7 +246,7 @@ func (b *backlog) tryAll(ctx context.Context, writes []*late) (failures []*late)
 
 // try sends l, if it is still wanted, and reports whether the store has answered.
 func (b *backlog) try(ctx context.Context, class Class, l *late) bool {
-	s, w := b.store, l.Write
+	s := b.store
 	var impatient <-chan time.Time
 	if class == Fresh {
 		impatient = time.After(s.Timeout)
@@ -227,14 +257,15 @@ func (b *backlog) try(ctx context.Context, class Class, l *late) bool {
 	case <-impatient:
 		return false
 	}
-	s.underway.begin(w.Key)
-	defer s.underway.end(w.Key)
+	s.underway.begin(l.Key)
+	defer s.underway.end(l.Key)
+	w, wanted := b.current(l)
 	age, matters := time.Since(l.added), w.Lifetime
 	if w.Kind == Undo {
 		matters = s.Lease + w.Attempt.TTL // as long as the claim can live
 	}
 	var other Found
-	if w.Lifetime -= age; age < matters && slices.Contains(b.find(l.id), l) {
+	if w.Lifetime -= age; age < matters && wanted {
 		var err error
 		if other, err = s.write(ctx, class, w); err != nil {
 			return false

@@ -29,6 +29,8 @@ type sharded struct {
 	log      strings.Builder
 }
 
+func (*sharded) Shard(key string) string { return fmt.Sprint(strings.HasPrefix(key, "down")) }
+
 func (s *sharded) reach(key string) error {
 	if s.calls.Add(1); s.off.Load() || strings.HasPrefix(key, "down") {
 		time.Sleep(10 * time.Millisecond)
@@ -101,13 +103,14 @@ func TestCloseTriesEveryRecordPastAShardThatIsDown(t *testing.T) {
 }
 
 func TestOnlyARivalsRecordIsTakenForASecondRun(t *testing.T) {
-	const size = 61 << 20 // more than the backlog keeps
+	const size = 65 << 20 // more than the backlog keeps
 	for held, want := range map[int]bool{size: false, 1: true} {
 		synctest.Test(t, func(t *testing.T) {
 			store, backend := open(t)
 			_ = backend.Complete(t.Context(), "k", nil, result("k", held).Value, time.Hour)
 			backend.off.Store(true)
 			late := store.Write(t.Context(), result("k", size)).Late
+			time.Sleep(time.Minute)
 			backend.off.Store(false)
 			<-late
 			if lost := store.Close(); lost > 0 || strings.Contains(backend.log.String(), "may have run twice") != want {
@@ -170,5 +173,41 @@ func TestUndoingsDoNotWaitBehindRepeatsOrForADistantStore(t *testing.T) {
 		}
 		store.Close()
 		time.Sleep(time.Second)
+	})
+}
+
+func TestAShardThatIsDownTakesNoRoomFromAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, backend := open(t)
+		backend.off.Store(true)
+		store.Write(t.Context(), result("down", 63<<20))
+		up := result("up", 2<<20)
+		late := store.Write(t.Context(), up).Late
+		time.Sleep(time.Minute)
+		backend.off.Store(false)
+		<-late
+		if held, _, _ := backend.Lookup(t.Context(), "up"); !bytes.Equal(held, up.Value) {
+			t.Errorf("the key holds %d bytes of %d", len(held), len(up.Value))
+		}
+		store.Close()
+	})
+}
+
+func TestNewWorkIsShedBeforeARecordIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, _ := open(t)
+		w := result("down", 1<<20)
+		for i := range 513 {
+			w.Key = fmt.Sprint("down", i)
+			store.Write(t.Context(), w)
+		}
+		for key, want := range map[string]error{"down": storage.ErrOverloaded, "up": nil} {
+			if _, err := store.Lookup(t.Context(), storage.Fresh, key); !errors.Is(err, want) {
+				t.Errorf("new work on the shard that is %s: %v", key, err)
+			}
+		}
+		if lost := store.Close(); lost != 513 {
+			t.Errorf("%d records were still waiting", lost)
+		}
 	})
 }

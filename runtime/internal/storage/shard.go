@@ -11,7 +11,8 @@ const (
 	// one is large.
 	unitBytes = 16 << 10
 
-	// maxWaitingBytes is how much of large records may wait for a shard that takes new work.
+	// maxWaitingBytes is how much of records may wait, at the gate or in the backlog, for a
+	// shard that takes new work.
 	maxWaitingBytes = 512 << 20
 )
 
@@ -24,6 +25,8 @@ type sharder interface{ Shard(key string) string }
 type shard struct {
 	small, large, scans gate
 	abandoned           atomic.Int32 // calls that their callers have left
+
+	endingBytes, undoingBytes atomic.Int64 // in the backlogs
 }
 
 func (s *Store) shardOf(key string) *shard {
@@ -51,7 +54,7 @@ func (s *Store) admit(ctx context.Context, class Class, c command) result {
 	case c.verb == verbComplete && len(c.value) > unitBytes:
 		g = &shard.large
 	case class == Fresh:
-		if weight, age := shard.large.backlog(); weight > maxWaitingBytes/unitBytes || age > s.Lease/3 {
+		if weight, age := shard.large.backlog(); int64(weight)*unitBytes+shard.endingBytes.Load() > maxWaitingBytes || age > s.Lease/3 {
 			return result{err: ErrOverloaded}
 		}
 	}

@@ -147,7 +147,7 @@ func (w *Write) wrote(value []byte) bool {
 // large record keeps its turn, unless the call belongs to work that has begun.
 func (s *Store) Flush(ctx context.Context, class Class, key string) error {
 	for _, l := range s.endings.find(key) {
-		if l.Large() && class != Finish || !s.endings.try(ctx, class, l) {
+		if w, _ := s.endings.current(l); w.Large() && class != Finish || !s.endings.try(ctx, class, l) {
 			return errLate
 		}
 	}
