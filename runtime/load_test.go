@@ -110,9 +110,15 @@ type narrowStore struct {
 	idempotency.Store
 	link chan struct{}
 	rate time.Duration
+	sent *atomic.Int64 // bytes
+}
+
+func newNarrowStore(store idempotency.Store, rate time.Duration) narrowStore {
+	return narrowStore{store, make(chan struct{}, 1), rate, new(atomic.Int64)}
 }
 
 func (s narrowStore) Complete(ctx context.Context, key string, claim, record []byte, ttl time.Duration) error {
+	s.sent.Add(int64(len(record)))
 	s.link <- struct{}{}
 	time.Sleep(time.Duration(len(record)) * time.Second / s.rate)
 	<-s.link
@@ -124,7 +130,8 @@ func TestLargeResponsesThatFinishTogetherWaitTheirTurnAndKeepTheirKeys(t *testin
 		synctest.Test(t, func(t *testing.T) {
 			const crowd = 250
 			store := newFaultyStore(t)
-			s, wait := together(t, narrowStore{store, make(chan struct{}, 1), rate}, crowd, make([]byte, 1<<20))
+			narrow := newNarrowStore(store, rate)
+			s, wait := together(t, narrow, crowd, make([]byte, 1<<20))
 			var small sync.WaitGroup
 			small.Go(func() {
 				for i := range 600 {
@@ -134,6 +141,9 @@ func TestLargeResponsesThatFinishTogetherWaitTheirTurnAndKeepTheirKeys(t *testin
 			})
 			retryUntil(t, store, crowd, wait)
 			small.Wait()
+			if sent := narrow.sent.Load() >> 20; sent != crowd {
+				t.Errorf("at %d bytes a second, %d responses were sent %d times", rate, crowd, sent)
+			}
 			if refused := s.count("store_unavailable"); s.count("stored") != crowd+600-refused || (refused == 0) != refusesNone {
 				t.Errorf("at %d bytes a second, %d were stored, %d deferred and %d refused", rate, s.count("stored"), s.count("deferred"), refused)
 			}
@@ -260,7 +270,7 @@ func TestAStoreThatPausesUnderLargeResponsesLosesNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const crowd = 250
 		store := newFaultyStore(t)
-		s, wait := together(t, narrowStore{store, make(chan struct{}, 1), 40 << 20}, crowd, make([]byte, 1<<20), func() {
+		s, wait := together(t, newNarrowStore(store, 40<<20), crowd, make([]byte, 1<<20), func() {
 			resumes := time.Now().Add(5 * time.Second)
 			store.on(func(string) error { time.Sleep(time.Until(resumes)); return nil })
 		})

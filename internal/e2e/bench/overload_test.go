@@ -81,7 +81,7 @@ func overload(b *testing.B, name, addr string, open func(addr string) idempotenc
 		if factor < 1 {
 			settle = 200 * time.Millisecond
 		}
-		rate, offered := far.offer(factor*saturation, settle, 2*time.Second)
+		rate, offered := far.offer(factor*saturation, settle, 4*time.Second) // a few batches more or less must not show
 		if offered < 0.9*factor*saturation {
 			b.Errorf("this machine offered %.0f requests a second of %.0f; run the benchmark on an idle one", offered, factor*saturation)
 		}

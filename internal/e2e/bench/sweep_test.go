@@ -39,7 +39,7 @@ type responseSize struct {
 	callers   int     // enough to begin with, for a store that is called directly
 }
 
-var responseSizes = []responseSize{{"200B", 200, 4 << 20, 256}, {"1MiB", 1 << 20, 64 << 20, 16}}
+var responseSizes = []responseSize{{"200B", 200, 2 << 20, 128}, {"1MiB", 1 << 20, 32 << 20, 8}}
 
 // A database opens stores, each with a default pool of its own.
 type database struct {
@@ -81,7 +81,8 @@ func sweepArrivals(b *testing.B, rows *strings.Builder, label string, db databas
 			s := newService(b, far, near, size.bytes)
 			below := s.offer(arrivals, lowLoad*carried, 0, 2*time.Second)
 			db.empty(b)
-			past := s.offer(arrivals, highLoad*carried, time.Second, 1500*time.Millisecond)
+			// While the queues fill, claims take more than their half of the pool.
+			past := s.offer(arrivals, highLoad*carried, 2*time.Second, 3*time.Second)
 			db.empty(b)
 
 			// The pool's own rate counts as the best. A guard that falls short of the lower

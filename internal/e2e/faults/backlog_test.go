@@ -1,12 +1,10 @@
 package faults
 
 import (
-	"context"
 	"math"
 	"net/http"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -77,41 +75,6 @@ func TestCloseCountsTheClaimsThatHandlersStillHold(t *testing.T) {
 		}
 		wantCount(t, s.guard.Close(), 3)
 	})
-}
-
-// With no room for the response, the guard goes on to mark the key as spent, and
-// finds a record there.
-func TestOwnRecordThatLandedUnseenIsNoSecondRun(t *testing.T) {
-	t.Parallel()
-	var lands, recovered atomic.Bool
-	spy := &keySpy{Store: storeAt(t, startRedis(t).Addr)}
-	store := tapInto(spy)
-	store.around = func(v verb, key string, send func() error) error {
-		switch last := key == spy.last.Load(); {
-		case v != completes, last && recovered.Load():
-			return send()
-		case last && lands.CompareAndSwap(true, false):
-			must(t, send())
-		}
-		return context.DeadlineExceeded
-	}
-	s := serve(t, idempotency.Config{Store: store})
-	large := api.Guarded(s.guard, writes(strings.Repeat("x", responseLimit)))
-	for i := 0; !s.log.has("dropped"); i++ {
-		direct(t, large, request{key: strconv.Itoa(i)}).wantFresh(t, http.StatusOK)
-	}
-	unseen := api.Guarded(s.guard, func(w http.ResponseWriter, r *http.Request) {
-		lands.Store(true)
-		writes(strings.Repeat("y", responseLimit))(w, r)
-	})
-	first := direct(t, unseen, request{}).wantFresh(t, http.StatusOK)
-	recovered.Store(true)
-
-	direct(t, unseen, request{}).wantReplayOf(t, first)
-	_ = s.guard.Close() // the other records are lost
-	if s.log.has("twice") {
-		t.Error("the guard warns of a second run")
-	}
 }
 
 func TestLongestDurationsDoNotOverflow(t *testing.T) {

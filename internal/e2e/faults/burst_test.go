@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"sync"
-	"sync/atomic"
 	"testing"
+	"time"
 
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
@@ -33,37 +33,36 @@ func TestLargeResponsesThatFinishTogetherAreAllStoredInPostgres(t *testing.T) {
 	body := make([]byte, 1<<20)
 	_, _ = rand.Read(body) // so that nothing compresses it
 	started, finish := make(chan struct{}, crowd), make(chan struct{})
-	var (
-		large sync.WaitGroup
-		left  atomic.Int32
-	)
-	left.Store(crowd)
+	var large sync.WaitGroup
+	answered := make(chan struct{}, crowd)
 	for i := range crowd {
 		large.Go(func() {
-			defer left.Add(-1)
+			defer func() { answered <- struct{}{} }()
 			post(func(w http.ResponseWriter, _ *http.Request) {
+				_, _ = bytes.NewReader(body).WriteTo(w)
 				started <- struct{}{}
 				<-finish
-				_, _ = bytes.NewReader(body).WriteTo(w)
 			}, fmt.Sprint("large-", i))
 		})
 		receive(t, started)
 	}
 	close(finish)
 
-	var small, refused int
-	for ; left.Load() > 0; small++ {
+	// Until then the race detector, with so much to copy, can starve the process for a timeout.
+	receive(t, answered)
+
+	var small, refused, stored int
+	pool := db.pool(t, db.Addr)
+	for deadline := time.Now().Add(time.Minute); stored < crowd && time.Now().Before(deadline); small++ {
 		if post(created, fmt.Sprint("small-", small)).Code != http.StatusCreated {
 			refused++
 		}
+		must(t, pool.QueryRow(t.Context(), `SELECT count(*) FROM idempotency_records WHERE length(record) > $1`, len(body)).Scan(&stored))
 	}
 	large.Wait()
 	if refused > 0 {
 		t.Errorf("%d of %d small requests were refused", refused, small)
 	}
-	guard.Close() // It waits for records that are still on their way.
-	var stored int
-	must(t, db.pool(t, db.Addr).QueryRow(t.Context(), `SELECT count(*) FROM idempotency_records WHERE length(record) > $1`, len(body)).Scan(&stored))
 	if stored != crowd {
 		t.Errorf("%d of %d responses are stored", stored, crowd)
 	}

@@ -204,8 +204,8 @@ func TestRecordIsStoredWhenTheStoreReturns(t *testing.T) {
 	s.log.want(t, "the store is failing")
 }
 
-// The guard keeps 64 MiB of records for a store that is down.
-func TestRecordsBeyondTheBacklogDoNotRunAgain(t *testing.T) {
+// Together they are more than the guard keeps through an outage that outlasts the lease.
+func TestLargeRecordsOutlastARestartOfTheStore(t *testing.T) {
 	t.Parallel()
 	const requests = 70
 	s, db := serveRedis(t, idempotency.Config{})
@@ -229,9 +229,7 @@ func TestRecordsBeyondTheBacklogDoNotRunAgain(t *testing.T) {
 	db.Restart()
 
 	for i := range requests {
-		if r := s.retry(t, request{key: strconv.Itoa(i)}, unavailable); r.reason() != spent {
-			r.wantReplayOf(t, reply{status: http.StatusOK, body: body})
-		}
+		s.retry(t, request{key: strconv.Itoa(i)}, unavailable).wantReplayOf(t, reply{status: http.StatusOK, body: body})
 	}
 	s.wantRuns(t, requests)
 }

@@ -12,12 +12,13 @@ import (
 
 // A lease is an attempt's hold on its key. It costs a timer, and no goroutine.
 type lease struct {
-	confirmed time.Time // the store's lease began no earlier
-	until     time.Time // when renewals end, so that a hung handler frees its key
-	timer     *time.Timer
-	renewals  int     // those that are on their way
-	storing   storing // what is still to be stored, of a key that is finished
-	lost      bool    // another attempt has taken the key
+	confirmed  time.Time // the store's lease began no earlier
+	until      time.Time // when renewals end, so that a hung handler frees its key
+	recordSent time.Time // when a record that has waited last left for the store
+	timer      *time.Timer
+	renewals   int     // those that are on their way
+	storing    storing // what is still to be stored, of a key that is finished
+	lost       bool    // another attempt has taken the key
 
 	// Changes that come together share a swap. The holder of the turn makes it, and
 	// owns the two fields below.
@@ -57,6 +58,10 @@ func (a *Attempt) hold(claim record.Record, value []byte, undo storage.Write, se
 
 func (a *Attempt) renew() {
 	lease := a.terms.Store.Lease
+	if wait := a.timeForRecord(); wait > 0 {
+		a.renewIn(wait)
+		return
+	}
 	if !a.renewIn(lease / 3) { // set first, so that the next need not wait for one that is stalled
 		return
 	}
@@ -75,6 +80,15 @@ func (a *Attempt) renew() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.lease.renewals--
+}
+
+// timeForRecord returns how long a renewal waits for a record that may be on its way. If it
+// overtook that, the record would find another claim than it expects, and be sent again.
+func (a *Attempt) timeForRecord() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	store := a.terms.Store
+	return min(time.Until(a.lease.recordSent.Add(store.Timeout)), time.Until(a.lease.confirmed.Add(store.Lease/2)))
 }
 
 // needsLease reports whether the key is still to be held. The mutex is held.

@@ -43,9 +43,13 @@ func (a *Attempt) Complete(r record.Record) wire.Outcome {
 	return a.settled(outcome, written.Other.Value != nil && w.Rivalled)
 }
 
+// latest returns the claim that a record which leaves now is to replace.
 func (a *Attempt) latest() []byte {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.lease.storing != stored {
+		a.lease.recordSent = time.Now()
+	}
 	return a.value
 }
 

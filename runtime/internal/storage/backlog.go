@@ -72,9 +72,9 @@ func (s *Store) postpone(w Write, repeat bool) <-chan struct{} {
 		}
 		dropped = "a claim was not taken back while the store was failing; if it landed, its key is unfinished or, under replay: all, spent"
 	case Unfinished:
-		dropped = "a failed attempt was not noted while the store was failing; its key is in flight until its lease ends"
+		dropped = "a failed attempt was not noted, since the guard is closed; its key is in flight until its lease ends"
 	case Record:
-		dropped = "a record was dropped while the store was failing; a retry of its request can run again"
+		dropped = "a record was dropped, since the guard is closed; a retry of its request can run again"
 	}
 	if w.Kind != Undo {
 		if l.held = &shard.endingBytes; s.endings.add(l) {

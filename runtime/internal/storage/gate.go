@@ -46,6 +46,7 @@ type gate struct {
 	waiting int                // the weight of those
 	running int                // the weight of the calls that have started
 	limit   float64            // of running
+	waking  bool               // a timer will dispatch
 
 	distance time.Duration // how long a call takes with no other beside it
 	guessed  bool          // that comes from quickest
@@ -101,6 +102,7 @@ func (g *gate) enter(ctx context.Context, class Class, weight int) (*ticket, err
 	}
 	t.place, t.verdict = g.queues[class].PushBack(t), make(chan error, 1)
 	g.waiting += weight
+	g.dispatch(t.arrived)
 	g.mu.Unlock()
 
 	err := ErrOverloaded
@@ -147,10 +149,7 @@ func (g *gate) leave(t *ticket, end callEnd) {
 		}
 	}
 	g.lastEnd = now
-	for next := g.first(Fresh); next != nil && g.fits(next, now); next = g.first(Fresh) {
-		g.start(next, now)
-		g.dequeue(next, nil)
-	}
+	g.dispatch(now)
 }
 
 // backlog returns the weight that waits, and for how long the first of it has.
@@ -205,10 +204,39 @@ func (g *gate) target() time.Duration {
 func (g *gate) silent(now time.Time) bool { return now.Sub(g.lastAnswer) > g.timeout/2 }
 
 func (g *gate) fits(t *ticket, now time.Time) bool {
-	if t.class == Fresh { // which also waits for a store that slows down faster than the limit learns, which one slow call does not show
-		return g.running == 0 || float64(g.running) < g.limit && (g.running == 1 || now.Sub(g.lastPrompt) <= g.target())
+	if t.class == Fresh {
+		return g.running == 0 || float64(g.running) < g.limit && !now.Before(g.resumes(now))
 	}
 	return g.running < int(g.limit*headroom)
+}
+
+// resumes returns from when new work may start, as far as the store's last answers go.
+//
+// A store can slow down faster than the limit learns, so new work stops while no call is
+// prompt. But a few slow calls look the same. So one more goes whenever that time has doubled.
+func (g *gate) resumes(now time.Time) time.Time {
+	if now.Sub(g.lastPrompt) <= g.target() {
+		return now
+	}
+	return g.lastStart.Add(g.lastStart.Sub(g.lastPrompt))
+}
+
+// dispatch starts the waiting calls that have room.
+func (g *gate) dispatch(now time.Time) {
+	next := g.first(Fresh)
+	for ; next != nil && g.fits(next, now); next = g.first(Fresh) {
+		g.start(next, now)
+		g.dequeue(next, nil)
+	}
+	if wait := g.resumes(now).Sub(now); next != nil && wait > 0 && !g.waking {
+		g.waking = true
+		time.AfterFunc(min(wait, g.slack), func() {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			g.waking = false
+			g.dispatch(time.Now())
+		})
+	}
 }
 
 // first returns the call that is next, among those of class and before it, or nil.

@@ -144,3 +144,28 @@ func TestSlowFirstCallsDoNotPassForTheStoresDistance(t *testing.T) {
 		}
 	})
 }
+
+func TestAFewSlowCallsShedNoNewWork(t *testing.T) {
+	for _, apart := range []time.Duration{0, 100 * time.Millisecond, 200 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			g := newGate()
+			for range 3 { // Each waits for an open transaction, say, and never ends here.
+				_, _ = g.enter(t.Context(), Finish, 1)
+				time.Sleep(apart)
+			}
+			time.Sleep(150 * time.Millisecond)
+			start := time.Now()
+			for i := range 10 {
+				pass, err := g.enter(t.Context(), Fresh, 1)
+				if err != nil {
+					t.Fatalf("with slow calls %v apart, call %d: %v", apart, i, err)
+				}
+				time.Sleep(time.Millisecond)
+				g.leave(pass, answered)
+			}
+			if took := time.Since(start); took > apart+10*time.Millisecond {
+				t.Errorf("with slow calls %v apart, new work took %v", apart, took)
+			}
+		})
+	}
+}

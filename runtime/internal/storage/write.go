@@ -28,7 +28,7 @@ type Write struct {
 	Value    []byte
 	Lifetime time.Duration // of Value
 
-	// Latest, if set, gives Old for the first try, as renewals have left it by then.
+	// Latest, if set, gives Old as renewals have left it when a try starts.
 	Latest func() []byte
 
 	// Unsure is for a key that may hold something other than Old: another claim of
@@ -86,6 +86,7 @@ func (s *Store) write(ctx context.Context, class Class, w Write) (other Found, e
 	if w.Lifetime <= 0 { // what an undoing would put back has expired
 		w.Value = nil
 	}
+	latest := w.Latest
 	for range MaxSwaps {
 		found, done, err := s.send(ctx, class, &w)
 		switch w.Latest = nil; {
@@ -106,10 +107,23 @@ func (s *Store) write(ctx context.Context, class Class, w Write) (other Found, e
 		case found.Pending && w.Value == nil && bytes.Equal(found.Value, w.Old): // it goes with the transaction
 			return Found{}, nil
 		default:
-			w.Old = found.Value
+			if w.Old = found.Value; latest != nil {
+				w.Latest = unlessRenewed(found.Value, latest)
+			}
 		}
 	}
 	return Found{}, ErrContended
+}
+
+// unlessRenewed returns a function that gives found, unless a renewal has begun by then.
+func unlessRenewed(found []byte, latest func() []byte) func() []byte {
+	before := latest()
+	return func() []byte {
+		if now := latest(); !bytes.Equal(now, before) {
+			return now
+		}
+		return found
+	}
 }
 
 // send tries w once. Unless that is known to have done it, found is the key's value.
