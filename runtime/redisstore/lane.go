@@ -51,6 +51,7 @@ type lane struct {
 
 	mu      sync.Mutex
 	out     int
+	sent    int // the calls in those batches
 	waiting []*call
 	bytes   int
 	timer   *time.Timer   // ends the wait of those
@@ -118,14 +119,21 @@ func (l *lane) take() (batch []*call) {
 		l.timer.Stop()
 		l.timer = nil
 	}
-	batch, l.waiting, l.bytes = l.waiting, nil, 0
-	l.out++
+	// Connections share the link alike, so a batch of more than its part would be the last to
+	// arrive by far. Calls are left over only at the limit, where each batch that ends takes more.
+	if part := max((l.sent+len(l.waiting))/l.limit, fullBatchCalls); len(l.waiting) > part && l.out == l.limit-1 {
+		batch, l.waiting = l.waiting[:part:part], l.waiting[part:]
+	} else {
+		batch, l.waiting, l.bytes = l.waiting, nil, 0
+	}
+	l.out, l.sent = l.out+1, l.sent+len(batch)
 	return batch
 }
 
 // run sends batch, and then those that have gathered behind it.
 func (l *lane) run(batch []*call) {
 	for batch != nil {
+		taken := len(batch)
 		// A write whose caller has given up could undo what it did next.
 		batch = slices.DeleteFunc(batch, func(c *call) bool { return c.ctx.Err() != nil })
 		start := time.Now()
@@ -137,7 +145,7 @@ func (l *lane) run(batch []*call) {
 			runtime.Gosched() // The callers that just got answers can join the next batch.
 		}
 		l.mu.Lock()
-		l.out, l.took = l.out-1, took
+		l.out, l.sent, l.took = l.out-1, l.sent-taken, took
 		batch = l.take()
 		l.mu.Unlock()
 	}

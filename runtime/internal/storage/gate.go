@@ -50,6 +50,8 @@ type gate struct {
 
 	distance time.Duration // how long a call takes with no other beside it
 	guessed  bool          // that comes from quickest
+	easyLoad int           // under which a call last took about that long
+	moved    bool          // one has since taken much longer under no more
 	quickest time.Duration // of the calls in this period
 	period   time.Time     // when that ends
 	latency  time.Duration // how long one has recently taken
@@ -180,15 +182,22 @@ func (g *gate) learn(t *ticket, took time.Duration) {
 
 // measure notes what a call shows of the store's distance.
 //
-// Under steady load no call is alone, so the quickest of each period stands in. That one may
-// have queued too, and so counts only up to a bound.
+// Under steady load no call is alone, so the quickest of each period stands in, up to a bound.
+// But only if the store has become slow under a load that it took easily before. Otherwise the
+// delay is the queue that this gate has let in, which would then grow.
 func (g *gate) measure(t *ticket, took time.Duration) {
 	if alone := t.load == t.weight && g.running == 0 && !g.lastEnd.After(t.started); alone || g.distance == 0 {
 		g.distance, g.latency, g.guessed = took, took, false
 	}
 	g.distance, g.quickest = min(g.distance, took), min(g.quickest, took)
+	switch {
+	case took <= g.distance+g.slack/4:
+		g.easyLoad, g.moved = t.load, false
+	case took > g.distance+g.slack/2 && t.load <= g.easyLoad+t.weight:
+		g.moved = true
+	}
 	if t.started.After(g.period) {
-		if guess := min(g.quickest, 2*g.slack); guess > g.distance+g.slack/4 {
+		if guess := min(g.quickest, 2*g.slack); g.moved && guess > g.distance+g.slack/4 {
 			g.distance, g.guessed = guess, true
 		}
 		g.period, g.quickest = t.started.Add(took+g.slack), took

@@ -169,3 +169,25 @@ func TestAFewSlowCallsShedNoNewWork(t *testing.T) {
 		})
 	}
 }
+
+func TestTheGatesOwnQueueDoesNotPassForTheStoresDistance(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, store := newGate(), pool(50, 10*time.Millisecond, false)
+		var calls sync.WaitGroup
+		var slow atomic.Int32
+		for call := range 50_000 { // at twice the store's rate
+			time.Sleep(100 * time.Microsecond)
+			calls.Go(func() {
+				if pass, err := g.enter(t.Context(), Fresh, 1); err == nil {
+					if store(call); time.Since(pass.started) > 3*g.slack {
+						slow.Add(1)
+					}
+					g.leave(pass, answered)
+				}
+			})
+		}
+		if calls.Wait(); slow.Load() > 0 {
+			t.Errorf("%d calls queued for long inside the store", slow.Load())
+		}
+	})
+}
