@@ -97,8 +97,13 @@ func (g *gate) enter(ctx context.Context, class Class, weight int) (*ticket, err
 		expected := float64(g.waiting+g.queues[Fresh].Len()) * float64(g.pace)
 		if expected > float64(patience)*3/4 && (g.age(t.arrived) > patience/2 || t.arrived.Sub(g.lastShed) < patience) {
 			g.lastShed = t.arrived
-			g.mu.Unlock()
-			return nil, ErrOverloaded
+			// Calls that are about to give up would leave the store idle, so they give way.
+			oldest := g.queues[Fresh].Front()
+			if oldest == nil || t.arrived.Sub(oldest.Value.(*ticket).arrived) < patience*3/4 {
+				g.mu.Unlock()
+				return nil, ErrOverloaded
+			}
+			g.dequeue(oldest.Value.(*ticket), ErrOverloaded)
 		}
 		impatient = time.After(patience)
 	}

@@ -191,3 +191,30 @@ func TestTheGatesOwnQueueDoesNotPassForTheStoresDistance(t *testing.T) {
 		}
 	})
 }
+
+func TestCallsThatAreAboutToGiveUpKeepNoBurstOut(t *testing.T) {
+	for period := 400 * time.Millisecond; period <= 550*time.Millisecond; period += 25 * time.Millisecond {
+		synctest.Test(t, func(t *testing.T) {
+			const capacity, bursts = 640, 6 // a second
+			g, store := newGate(), pool(capacity/10, 100*time.Millisecond, false)
+			var calls sync.WaitGroup
+			var served atomic.Int32
+			for range bursts {
+				for range 3 * capacity * period / time.Second {
+					calls.Go(func() {
+						if pass, err := g.enter(t.Context(), Fresh, 1); err == nil {
+							store(0)
+							served.Add(1)
+							g.leave(pass, answered)
+						}
+					})
+				}
+				time.Sleep(period)
+			}
+			if got, best := served.Load(), int32(bursts*period*capacity/time.Second); got < best*9/10 {
+				t.Errorf("with a burst every %v, %d calls were answered of the %d that the store could", period, got, best)
+			}
+			calls.Wait()
+		})
+	}
+}
