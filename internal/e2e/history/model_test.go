@@ -122,7 +122,8 @@ func (a *attempt) settle(s state) []state {
 // settleLate is the ending of an attempt that has lost its key. Its record may still
 // replace what a retry has left that failed, or whose lease has ended.
 func (a *attempt) settleLate(s state) (next []state) {
-	if !a.recorded() {
+	// A spent record does not say whose it is, so another's for the same request passes for its own.
+	if !a.recorded() || a.spends() && s.phase == finished && s.owner.spends() && s.owner.amount == a.amount {
 		next = append(next, s)
 	}
 	open := s.phase != absent && s.opensTo(a, a.settled) || s.phase == paused && s.owner.amount == a.amount

@@ -175,6 +175,9 @@ func TestModelAllowsOnlyWhatIsPromised(t *testing.T) {
 
 		{"run after a loss of data", ofReplayAll, h{run(10, succeeds), run(40, succeeds).other()}, 20, true},
 		{"two runs after a loss of data", 0, h{run(10, succeeds), run(40, succeeds), run(50, succeeds)}, 20, false},
+		{"two runs spend a key alike after a loss of data", ofJob, h{
+			slow(40).fated(fails).keeping(true).observed(idempotency.OutcomeSpent), run(30, fails).keeping(true).observed(idempotency.OutcomeSpent),
+		}, 20, true},
 		{"owner stores after a loss of data", 0, h{run(10, succeeds).observed(stored), replay(20, 10, succeeds)}, 12, true},
 	} {
 		for _, a := range c.attempts {
