@@ -91,19 +91,10 @@ func (g *gate) enter(ctx context.Context, class Class, weight int) (*ticket, err
 	}
 	var impatient <-chan time.Time
 	if class == Fresh {
-		// Each call in the queue brings a second, which goes first. The first calls of a
-		// burst say little, since the limit may be about to rise.
 		patience := max(g.timeout-g.target()-5*g.slack, g.timeout/4)
-		expected := float64(g.waiting+g.queues[Fresh].Len()) * float64(g.pace)
-		if expected > float64(patience)*3/4 && (g.age(t.arrived) > patience/2 || t.arrived.Sub(g.lastShed) < patience) {
-			g.lastShed = t.arrived
-			// Calls that are about to give up would leave the store idle, so they give way.
-			oldest := g.queues[Fresh].Front()
-			if oldest == nil || t.arrived.Sub(oldest.Value.(*ticket).arrived) < patience*3/4 {
-				g.mu.Unlock()
-				return nil, ErrOverloaded
-			}
-			g.dequeue(oldest.Value.(*ticket), ErrOverloaded)
+		if g.sheds(t.arrived, patience) {
+			g.mu.Unlock()
+			return nil, ErrOverloaded
 		}
 		impatient = time.After(patience)
 	}
@@ -167,6 +158,24 @@ func (g *gate) backlog() (weight int, age time.Duration) {
 }
 
 // The rest is called with the mutex held.
+
+// sheds reports whether new work that comes now would wait for longer than patience.
+func (g *gate) sheds(now time.Time, patience time.Duration) bool {
+	fresh := &g.queues[Fresh]
+	tooLong := func() bool { // Each call in the queue brings a second, which goes first.
+		return float64(g.waiting+fresh.Len())*float64(g.pace) > float64(patience)*3/4
+	}
+	// The first calls of a burst say little, since the limit may be about to rise.
+	if !tooLong() || g.age(now) <= patience*3/4 && now.Sub(g.lastShed) >= patience {
+		return false
+	}
+	g.lastShed = now
+	// Calls that are about to give up would leave the store idle, so they give way.
+	for fresh.Len() > 0 && now.Sub(fresh.Front().Value.(*ticket).arrived) > patience*7/8 {
+		g.dequeue(fresh.Front().Value.(*ticket), ErrOverloaded)
+	}
+	return tooLong()
+}
 
 // learn moves the limit towards the load under which a call takes the target. By Little's
 // law, that is today's load times the target over the latency.
