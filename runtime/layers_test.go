@@ -13,7 +13,7 @@ var layers = [][]string{
 	{"wire"},
 	{"record", "body", "result"},
 	{"fingerprint", "storage", "client"},
-	{"attempt"},
+	{"attempt", "moving"},
 	{"exchange"},
 	{"nethttp", "fasthttp"},
 }

@@ -73,9 +73,10 @@ func CommitResult(ctx context.Context, store storage.Backend, value any, write W
 	var fits checker
 	var commit func(record.Record, Writer) error
 	switch j, isJob := a.holder.(*job); {
-	case s != nil && !a.terms.Store.Has(store):
-		return errOtherStore
 	case s != nil:
+		if err := a.otherStore(store); err != nil {
+			return err
+		}
 		fits, commit = s.fits, s.commit
 	case isJob:
 		if err := a.CanCommit(store); err != nil {

@@ -193,12 +193,20 @@ type Writer = func(key string, claim, record []byte, ttl time.Duration) error
 
 var errOtherStore = errors.New("idempotency: the key was claimed in another store; complete it with the store in the guard's Config, and give any wrapper of that an Unwrap method")
 
+// otherStore returns why a transaction of store cannot hold the attempt's records, or nil.
+func (a *Attempt) otherStore(store storage.Backend) error {
+	if err := a.terms.Store.CanCommit(); err != nil || a.terms.Store.Has(store) {
+		return err
+	}
+	return errOtherStore
+}
+
 // CanCommit returns an error unless the attempt may write its record in a
 // transaction of store.
 func (a *Attempt) CanCommit(store storage.Backend) error {
-	switch status := a.Status(); {
-	case !a.terms.Store.Has(store):
-		return errOtherStore
+	switch status, err := a.Status(), a.otherStore(store); {
+	case err != nil:
+		return err
 	case !status.Holds:
 		return errors.New("idempotency: the key is already settled; complete it before the handler flushes its response or returns")
 	case status.Foreign:

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/record"
 )
 
 // maxAbandoned bounds the goroutines that a hung shard can hold.
@@ -28,6 +30,19 @@ func (p *Punctual) declares(store Backend) bool { return p.store == store }
 func IsPunctual(store Backend) bool {
 	p, ok := store.(interface{ declares(Backend) bool })
 	return ok && p.declares(store)
+}
+
+// callerKey has the [Store] in the context of its calls.
+type callerKey struct{}
+
+var plainCodec record.Codec
+
+// CodecOf returns the codec of the guard whose call has ctx, or else one without keys.
+func CodecOf(ctx context.Context) *record.Codec {
+	if s, ok := ctx.Value(callerKey{}).(*Store); ok {
+		return s.Codec
+	}
+	return &plainCodec
 }
 
 // A command is one call to the backend.
@@ -89,7 +104,7 @@ func (s *Store) do(ctx context.Context, class Class, c command) (r result) {
 // on another goroutine, which is then abandoned. Nothing less bounds a client
 // that ignores its context.
 func (s *Store) bound(ctx context.Context, on *shard, c command, deadline time.Time) result {
-	ctx, cancel := context.WithDeadline(context.WithValue(ctx, logKey{}, s.Log), deadline)
+	ctx, cancel := context.WithDeadline(context.WithValue(ctx, callerKey{}, s), deadline)
 	defer cancel()
 	switch {
 	case s.punctual:

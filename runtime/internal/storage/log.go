@@ -60,13 +60,11 @@ func (l *Log) due(message string) bool {
 	return due
 }
 
-type logKey struct{}
-
 // Notice lets a backend warn through the guard whose call has ctx, at most once a minute
 // for one message. For any other context it does nothing.
 func Notice(ctx context.Context, message string, cause error) {
-	if l, ok := ctx.Value(logKey{}).(*Log); ok && l.due(message) {
-		l.logger.Warn("idempotency: "+message, "error", cause)
+	if s, ok := ctx.Value(callerKey{}).(*Store); ok && s.Log.due(message) {
+		s.Log.logger.Warn("idempotency: "+message, "error", cause)
 	}
 }
 

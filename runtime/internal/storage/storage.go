@@ -71,16 +71,16 @@ type Store struct {
 
 // New returns a store. It starts to check the backend a little later.
 func New(options Options) *Store {
-	s := &Store{Options: options, backend: options.Layers[0], sharder: first[sharder](options.Layers), scanner: first[scanner](options.Layers)}
-	s.checker, s.punctual = first[checker](options.Layers), IsPunctual(s.backend)
+	s := &Store{Options: options, backend: options.Layers[0], sharder: First[sharder](options.Layers), scanner: First[scanner](options.Layers)}
+	s.checker, s.punctual = First[checker](options.Layers), IsPunctual(s.backend)
 	s.open, s.stop = context.WithCancel(context.Background())
 	s.endings.store, s.undoings.store = s, s
 	s.scheduleReview()
 	return s
 }
 
-// first returns the outermost layer that has the optional methods T.
-func first[T any](layers []Backend) (found T) {
+// First returns the outermost layer that has the optional methods T.
+func First[T any](layers []Backend) (found T) {
 	for _, layer := range layers {
 		if found, ok := layer.(T); ok {
 			return found
@@ -92,6 +92,14 @@ func first[T any](layers []Backend) (found T) {
 // Has reports whether backend is one of the store's layers.
 func (s *Store) Has(backend Backend) bool {
 	return slices.ContainsFunc(s.Layers, func(layer Backend) bool { return reflect.ValueOf(layer).Comparable() && layer == backend })
+}
+
+// CanCommit returns an error if the backend says that no transaction can hold its records.
+func (s *Store) CanCommit() error {
+	if refuser := First[interface{ RefuseTransactions() error }](s.Layers); refuser != nil {
+		return refuser.RefuseTransactions()
+	}
+	return nil
 }
 
 // Close gives each late write a last try, and counts the records that are lost.
