@@ -320,6 +320,53 @@ func TestMovingReplayEndsAHalfDoneWriteFirst(t *testing.T) {
 	})
 }
 
+func TestMovingTakeoverThatFailsLeavesALoneOnesClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMove(t, false)
+		m.want(m.moving, m.failAfterStep, 0, errMoveFault)
+		running, finish := make(chan struct{}), make(chan struct{})
+		var came atomic.Bool
+		m.want(m.between(&hookedStore{m.own, func(_ context.Context, method string) error {
+			if method != "Renew" || came.Swap(true) {
+				return nil
+			}
+			go m.want(m.lone, func(ctx context.Context) (int32, error) {
+				close(running)
+				<-finish
+				return m.countInStep(ctx)
+			}, 1, nil)
+			<-running
+			return errMoveFault
+		}}, m.other), m.count, 0, idempotency.ErrStoreUnavailable)
+		for range 8 { // the guard takes its claim back meanwhile
+			time.Sleep(moveLease / 4)
+			m.want(m.moving, m.count, 0, idempotency.ErrInFlight)
+		}
+		close(finish)
+		synctest.Wait()
+		m.want(m.moving, m.count, 1, nil)
+	})
+}
+
+func TestMovingReplayLeavesTheClaimThatFollowsAnExpiry(t *testing.T) {
+	atEachStage(t, func(t *testing.T, m *move) {
+		const lag = 200 * time.Millisecond
+		m.want(m.lone, m.count, 1, nil)
+		m.want(m.between(m.own, &hookedStore{m.other, func(context.Context, string) error { time.Sleep(lag); return nil }}), m.count, 1, nil)
+		info, err := m.lone.InspectJob(t.Context(), moveJob)
+		if err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(info.Expires) // the copy outlives that
+		m.want(m.lone, func(ctx context.Context) (int32, error) {
+			m.want(m.moving, m.count, 1, nil)
+			time.Sleep(time.Second)
+			m.want(m.moving, m.count, 0, idempotency.ErrInFlight)
+			return m.count(ctx)
+		}, 2, nil)
+	})
+}
+
 func TestMovingInstanceLeavesAPendingKeyAlone(t *testing.T) {
 	atEachStage(t, func(_ *testing.T, m *move) {
 		m.want(m.moving, m.failAfterStep, 0, errMoveFault)

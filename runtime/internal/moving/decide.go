@@ -145,18 +145,18 @@ func obstacle(from, to *version, old, value []byte) *version {
 }
 
 // minCopied is the least time left that is worth a copy. A copy outlives its original by
-// the time of a call, so without a limit the stores could pass a key back and forth for ever.
+// the time of a call. Without a limit the stores could pass a key back and forth for ever.
 const minCopied = 100 * time.Millisecond
 
 // needsCopy reports whether a reader is to put newer in the place of older. A claim is never
 // copied, since its owner would not renew or release the copy.
 func needsCopy(newer, older *version) bool {
-	switch {
-	case !newer.isFinal() || older.holds(newer.value):
+	if !newer.isFinal() || older.holds(newer.value) || newer.left <= minCopied {
 		return false
-	case older.value == nil:
-		return newer.left > minCopied
+	}
+	if older.isLeased() && newer.left <= older.left-older.Attempt.TTL { // it would free the key before the lease does
+		return false
 	}
 	// Another request's claim has followed a Forget in one store, and its record will count.
-	return older.isFinal() || older.Fingerprint == newer.Fingerprint
+	return !older.isClaim() || older.Fingerprint == newer.Fingerprint
 }
