@@ -37,7 +37,7 @@ func New(config Config) (*Guard, error) {
 	g.config, g.keeper = config, &attempt.Keeper{
 		Store: storage.New(storage.Options{
 			Layers: layers(config.Store), Instant: instant, Prefix: config.Prefix,
-			Timeout: config.StoreTimeout, Lease: config.Lease, Log: storage.NewLog(logger),
+			Timeout: config.StoreTimeout, Lease: config.Lease, MaxBody: config.MaxResponseBytes, Log: storage.NewLog(logger),
 			Codec: record.NewCodec(config.EncryptionKey, config.DecryptionKeys),
 		}),
 		Wait:      config.Wait,

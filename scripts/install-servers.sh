@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs Redis, Postgres and PgBouncer where they are missing. Tests start private
-# instances of each, so no system service needs to run.
+# Installs Redis, Postgres, PgBouncer and MariaDB where they are missing. Tests start
+# private instances of each, so no system service needs to run.
 set -eu
 
 has_postgres() {
@@ -17,6 +17,11 @@ if command -v micromamba >/dev/null; then
 		prefix="$HOME/.cache/idemgen/${build%%:*}"
 		[ -x "$prefix/bin/redis-server" ] || micromamba create -q -y -p "$prefix" -c conda-forge "${build#*:}"
 	done
+	# With IDEMGEN_MYSQL=mysql8, the tests that use MariaDB use MySQL 8 instead.
+	prefix="$HOME/.cache/idemgen/mysql"
+	if [ "${IDEMGEN_MYSQL:-}" = mysql8 ] && [ ! -x "$prefix/bin/mysqld" ]; then
+		micromamba create -q -y -p "$prefix" -c conda-forge mysql-server=8
+	fi
 fi
 
 debian=
@@ -32,6 +37,10 @@ fi
 if ! command -v pgbouncer >/dev/null && [ ! -x /usr/sbin/pgbouncer ]; then
 	debian="$debian pgbouncer"
 	brew="$brew pgbouncer"
+fi
+if ! command -v mariadbd >/dev/null && [ ! -x /usr/sbin/mariadbd ]; then
+	debian="$debian mariadb-server"
+	brew="$brew mariadb"
 fi
 [ -n "$debian" ] || exit 0
 

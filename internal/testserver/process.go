@@ -1,5 +1,5 @@
-// Package testserver starts private Redis, Postgres and PgBouncer servers for tests and
-// benchmarks. Each listens on loopback, on a port of its own, and ends with the
+// Package testserver starts private Redis, Postgres, PgBouncer and MySQL servers for tests
+// and benchmarks. Each listens on loopback, on a port of its own, and ends with the
 // test that started it, even if the test's process is killed.
 //
 // A test whose server is not installed is skipped, unless the environment has

@@ -46,6 +46,7 @@ type Options struct {
 
 	Prefix         string
 	Timeout, Lease time.Duration
+	MaxBody        int64 // of a record
 	Codec          *record.Codec
 	Log            *Log
 }

@@ -1,0 +1,33 @@
+package storage
+
+import (
+	"context"
+	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/record"
+)
+
+func caller(ctx context.Context) *Store {
+	s, _ := ctx.Value(callerKey{}).(*Store)
+	return s
+}
+
+// MaxBody tells a backend the largest body or result that the guard whose call has ctx
+// puts in a record. For any other context it returns 0.
+func MaxBody(ctx context.Context) int64 {
+	if s := caller(ctx); s != nil {
+		return s.MaxBody
+	}
+	return 0
+}
+
+// Lapsed tells a backend whether the guard whose call has ctx takes claim, which has left
+// to live, for that of a running attempt whose lease has ended, and how long ago that was.
+func Lapsed(ctx context.Context, key string, claim []byte, left time.Duration) (ago time.Duration, lapsed bool) {
+	s := caller(ctx)
+	if s == nil {
+		return 0, false
+	}
+	r, err := s.Codec.Decode(key, claim)
+	return r.Attempt.TTL - left, err == nil && r.Kind == record.Claim && r.Attempt.Progress == record.Running && left <= r.Attempt.TTL
+}
