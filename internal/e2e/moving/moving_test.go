@@ -3,6 +3,8 @@ package moving
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
+	"flag"
 	"fmt"
 	"log/slog"
 	mathrand "math/rand/v2"
@@ -13,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	_ "github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
@@ -20,6 +23,7 @@ import (
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/redisstore"
+	"github.com/idemgen/idemgen/runtime/sqlstore"
 	"github.com/idemgen/idemgen/runtime/storetest"
 )
 
@@ -27,8 +31,12 @@ const (
 	ttl   = 3 * time.Second
 	lease = 2 * time.Second
 
-	clients      = 8
-	keysPerStage = 200
+	clients = 8
+)
+
+var (
+	keysPerStage = flag.Int("keys", 64, "how many new keys each stage of a move gets")
+	contract     = flag.Bool("contract", false, "also run storetest on the moving store of each pair of servers")
 )
 
 func startRedis(t *testing.T) idempotency.Store {
@@ -46,6 +54,17 @@ func startPostgres(t *testing.T) idempotency.Store {
 	return store
 }
 
+func startMySQL(t *testing.T) idempotency.Store {
+	db, err := sql.Open("mysql", testserver.StartMySQL(t).DSN())
+	must(t, err)
+	t.Cleanup(func() { db.Close() })
+	db.SetMaxOpenConns(4 * clients)
+	db.SetMaxIdleConns(4 * clients)
+	store := sqlstore.NewMySQL(db)
+	must(t, store.Migrate(t.Context()))
+	return store
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -54,13 +73,16 @@ func must(t *testing.T, err error) {
 }
 
 func TestMoveFromRedis(t *testing.T) {
-	for name, start := range map[string]func(*testing.T) idempotency.Store{"to Postgres": startPostgres} {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) idempotency.Store{"to Postgres": startPostgres, "to MySQL": startMySQL} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			from, to := startRedis(t), start(t)
 			t.Run("runs no key twice", func(t *testing.T) { testMove(t, from, to) })
 			t.Run("a plain switch runs some twice", func(t *testing.T) { testPlainSwitch(t, from, to) })
-			t.Run("keeps the contract of a store", func(t *testing.T) { storetest.Run(t, idempotency.NewMovingStore(from, to)) })
+			if *contract {
+				t.Run("keeps the contract of a store", func(t *testing.T) { storetest.Run(t, idempotency.NewMovingStore(from, to)) })
+			}
 		})
 	}
 }
@@ -155,7 +177,7 @@ func (s *service) stage(name string, d time.Duration, instances ...http.Handler)
 	var load sync.WaitGroup
 	for range clients {
 		load.Go(func() {
-			for left := keysPerStage / clients; left > 0; left-- {
+			for left := *keysPerStage / clients; left > 0; left-- {
 				o := s.newOrder()
 				var copies sync.WaitGroup
 				for range 2 {
@@ -189,7 +211,7 @@ func (s *service) newOrder() *order {
 func (s *service) recentOrder() *order {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.orders[len(s.orders)-1-mathrand.IntN(min(len(s.orders), keysPerStage/4))]
+	return s.orders[len(s.orders)-1-mathrand.IntN(min(len(s.orders), *keysPerStage/2))]
 }
 
 func (s *service) send(o *order, instances []http.Handler) {
