@@ -112,6 +112,11 @@ func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifeti
 // Complete implements [idempotency.Store]. If a transaction that was given to
 // [Store.CompleteTx] is still open, Complete waits for it to end.
 func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, ttl time.Duration) error {
+	// No limit bounds a response's headers.
+	if on := s.review.last.Load(); on != nil && on.maxPacket > 0 && int64(len(record)) > on.maxPacket/2-2*maxKeyBytes {
+		storage.Notice(ctx, "a record is too large for MySQL, so its key is spent", errors.New("raise max_allowed_packet"))
+		record = storage.Spend(ctx, key, record)
+	}
 	a, err := s.write(ctx, command{verb: verbComplete, key: key, old: claim, value: record, lifetime: ttl}, false)
 	switch {
 	case err == nil && !a.done:

@@ -31,3 +31,13 @@ func Lapsed(ctx context.Context, key string, claim []byte, left time.Duration) (
 	r, err := s.Codec.Decode(key, claim)
 	return r.Attempt.TTL - left, err == nil && r.Kind == record.Claim && r.Attempt.Progress == record.Running && left <= r.Attempt.TTL
 }
+
+// Spend returns the record that spends key, for a backend that can never hold value. It
+// returns value if that is no record of the guard whose call has ctx.
+func Spend(ctx context.Context, key string, value []byte) []byte {
+	r, err := CodecOf(ctx).Decode(key, value)
+	if err != nil {
+		return value
+	}
+	return CodecOf(ctx).Encode(key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
+}
