@@ -31,6 +31,22 @@ func (d Target) run(t *testing.T, config idempotency.Config, cases map[string]fu
 
 // ExactlyOnce checks each row of the manual's table.
 func ExactlyOnce(t *testing.T, d Target) {
+	// A renewal would put back the claim that this deletes.
+	d.run(t, idempotency.Config{Lease: time.Hour}, map[string]func(s, other *Shop){
+		"an attempt that has lost cannot commit": func(s, other *Shop) {
+			s.Post("a", 503, func(ctx context.Context, _ http.ResponseWriter) error {
+				s.Exec("DELETE FROM idempotency_claims")
+				other.Post("a", 201, other.Order)
+				tx := s.Begin()
+				err := s.Store.CompleteTx(context.WithoutCancel(ctx), tx, Created)
+				if !errors.Is(err, idempotency.ErrClaimLost) || tx.Commit() == nil {
+					s.T.Errorf("CompleteTx returned %v, want ErrClaimLost and no commit", err)
+				}
+				return err
+			})
+			s.Count("orders", 1)
+		},
+	})
 	d.run(t, idempotency.Config{Lease: lease}, map[string]func(s, other *Shop){
 		"a rollback lets a retry run, as it does a new transaction": func(s, other *Shop) {
 			undo := func(ctx context.Context, _ http.ResponseWriter) error {
@@ -66,19 +82,6 @@ func ExactlyOnce(t *testing.T, d Target) {
 			other.Post("a", 409, nil)
 			s.Must(tx.Commit())
 			other.Post("a", 201, nil)
-		},
-		"an attempt that has lost cannot commit": func(s, other *Shop) {
-			s.Post("a", 503, func(ctx context.Context, _ http.ResponseWriter) error {
-				s.Exec("DELETE FROM idempotency_claims")
-				other.Post("a", 201, other.Order)
-				tx := s.Begin()
-				err := s.Store.CompleteTx(context.WithoutCancel(ctx), tx, Created)
-				if !errors.Is(err, idempotency.ErrClaimLost) || tx.Commit() == nil {
-					s.T.Errorf("CompleteTx returned %v, want ErrClaimLost and no commit", err)
-				}
-				return err
-			})
-			s.Count("orders", 1)
 		},
 		"a transaction writes over an expired record": func(s, other *Shop) {
 			s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {

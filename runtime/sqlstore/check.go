@@ -43,7 +43,7 @@ type review struct {
 
 // Check reports whether the store can work and keeps what it is given: the database takes
 // writes and makes them durable, the tables are there and current, and the connection may
-// use them. It changes nothing, and each error names its remedy. A guard calls it for its
+// use them. It changes no key, and each error names its remedy. A guard calls it for its
 // own Check, which also tests its MaxResponseBytes against MySQL's max_allowed_packet.
 //
 // The store makes the same check by itself, and takes no new key while that fails.
@@ -51,6 +51,9 @@ func (s *Store) Check(ctx context.Context) error {
 	on, err := s.inspect(ctx, 0)
 	if err == nil {
 		err = on.fault(ctx)
+	}
+	if err == nil {
+		err = s.probe(ctx)
 	}
 	return s.explain(err)
 }

@@ -122,8 +122,10 @@ func (e *entry) apply(c command) answer {
 		}
 	case verbRelease:
 		switch {
+		case !claimed: // Whichever claim a commit has left behind goes.
+			e.claim.remove()
 		case !bytes.Equal(e.claim.value, c.old):
-		case e.locked && claimed:
+		case e.locked:
 			e.claim.set(e.claim.value, 0)
 		default:
 			e.claim.remove()

@@ -213,8 +213,8 @@ func inspectMySQLTables(ctx context.Context, conn *sql.Conn) (unfit, err error) 
 			unfit = fmt.Errorf("%[1]s has the engine %[2]s, and the store needs InnoDB's transactions; run ALTER TABLE %[1]s ENGINE = InnoDB", table, found)
 		}
 	}, &table, &found)
-	if err != nil {
-		return nil, err
+	if err != nil || unfit != nil {
+		return unfit, err
 	}
 	const columns = "SELECT table_name, column_name FROM information_schema.columns" + ours + ` AND (
 		column_name = 'store_key' AND (data_type <> 'varbinary' OR character_maximum_length < 1024) OR

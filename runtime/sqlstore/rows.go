@@ -70,10 +70,12 @@ func (s *Store) transact(ctx context.Context, locked bool, commands func() []com
 		if answers, err = s.change(ctx, conn, locked, commands()); err == nil {
 			err = execAll(ctx, conn, d.commit)
 		}
+		var stuck error
 		if err != nil {
-			restore = slices.Insert(restore, 0, d.rollback)
+			stuck = execAll(ctx, conn, d.rollback)
 		}
-		if execAll(ctx, conn, restore...) != nil {
+		// On a full disk, SQLite has rolled back by itself.
+		if stuck != nil && !says(stuck, "no transaction is active") || execAll(ctx, conn, restore...) != nil {
 			discard(conn)
 		}
 		return err

@@ -46,7 +46,7 @@ func TestMySQL(t *testing.T) {
 	for _, c := range []struct{ words, change, undo string }{
 		{"read-only", "SET GLOBAL read_only = 1", "SET GLOBAL read_only = 0"},
 		{"flush_log", "SET GLOBAL innodb_flush_log_at_trx_commit = 2", "SET GLOBAL innodb_flush_log_at_trx_commit = 1"},
-		{"InnoDB", "ALTER TABLE idempotency_records DROP PRIMARY KEY, ENGINE = MyISAM", "DO 0"},
+		{"InnoDB", "ALTER TABLE idempotency_records MODIFY store_key varbinary(900), ENGINE = MyISAM", "DO 0"},
 		{"store_key", "ALTER TABLE idempotency_claims MODIFY store_key varchar(255)", "DO 0"},
 	} {
 		t.Run("starts no handler despite "+c.words, func(t *testing.T) {
@@ -76,6 +76,26 @@ func TestMySQL(t *testing.T) {
 			return sqltest.Created(w)
 		})
 		s.Count("idempotency_records", 1)
+	})
+	t.Run("a pending record holds up neither its renewal nor other keys", func(t *testing.T) {
+		s := d.Open(t, defaults)
+		s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+			tx := s.Begin()
+			s.Must(s.Store.CompleteTx(ctx, tx, sqltest.Created))
+			s.Must(idempotency.Keep(ctx))
+			for _, key := range strings.Split("bcdefg", "") {
+				s.Post(key, 201, s.Order)
+			}
+			s.Must(tx.Commit())
+			return sqltest.Created(w)
+		})
+	})
+	t.Run("a record outlasts the server's crash", func(t *testing.T) {
+		s := d.Open(t, defaults)
+		s.Post("a", 201, s.Order)
+		server.Restart()
+		s.Post("a", 201, nil)
+		s.Post("b", 201, s.Order)
 	})
 }
 
