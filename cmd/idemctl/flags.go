@@ -33,8 +33,9 @@ KEY, with -- before a subject or key that starts with a dash:
   ID                       as list prints it
 
 flags:
-  -store URL       postgres://, redis[s]://, redis[s]+cluster:// or
-                   redis[s]+sentinel://...?master_name=NAME (or $IDEMCTL_STORE)
+  -store URL       postgres://, mysql://, sqlite:PATH, redis[s]://,
+                   redis[s]+cluster:// or redis[s]+sentinel://...?master_name=NAME
+                   (or $IDEMCTL_STORE)
   -prefix NAME     the service's Config.Prefix (or $IDEMCTL_PREFIX)
   -operation OP    such as 'POST /charges'; needed under scope: operation
                    list: only this operation, or the job of this name

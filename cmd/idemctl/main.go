@@ -58,13 +58,16 @@
 // URL is one of these, where rediss in place of redis means TLS:
 //
 //	postgres://USER:PASSWORD@HOST:PORT/DATABASE?search_path=SCHEMA
+//	mysql://USER:PASSWORD@HOST:PORT/DATABASE?tls=true
+//	sqlite:PATH
 //	redis://USER:PASSWORD@HOST:PORT/DB
 //	redis+cluster://USER:PASSWORD@HOST:PORT?addr=HOST:PORT
 //	redis+sentinel://USER:PASSWORD@HOST:PORT/DB?master_name=NAME&addr=HOST:PORT
 //
 // Each addr is one more node or sentinel. Sentinels that have a password take
 // sentinel_username and sentinel_password. A redis URL that leads to a node of a
-// Cluster stands for the whole Cluster.
+// Cluster stands for the whole Cluster. A mysql URL takes the options of
+// go-sql-driver/mysql. A SQLite file must exist, and is never created.
 //
 // Encryption keys come only from the environment, in hex or base64:
 // $IDEMCTL_ENCRYPTION_KEY, and $IDEMCTL_DECRYPTION_KEYS with commas between them.

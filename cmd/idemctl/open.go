@@ -29,6 +29,12 @@ var errURL = errors.New("its URL is invalid; check the port, the database and th
 func open(ctx context.Context, address string) (store, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	if sqliteScheme.MatchString(address) {
+		return openSQLite(ctx, address)
+	}
+	if mysqlDSN.MatchString(address) {
+		return nil, errDSN
+	}
 	u, err := url.Parse(address)
 	// An @ after the host means that a part of the password would be taken for the host.
 	if err != nil || strings.Contains(address, "#") || strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
@@ -41,11 +47,13 @@ func open(ctx context.Context, address string) (store, error) {
 		switch u.Scheme {
 		case "postgres", "postgresql":
 			return openPostgres(ctx, u)
+		case "mysql", "mariadb":
+			return openMySQL(ctx, u)
 		case "redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel":
 			return openRedis(ctx, u)
 		}
 	}
-	return nil, errors.New("its URL must start with postgres://, redis://, redis+cluster:// or redis+sentinel://, with rediss for TLS")
+	return nil, errors.New("its URL must start with postgres://, mysql://, sqlite:, redis://, redis+cluster:// or redis+sentinel://, with rediss for TLS")
 }
 
 func openPostgres(ctx context.Context, u *url.URL) (store, error) {

@@ -178,5 +178,11 @@ func hidePasswords(message, address string) string {
 			message = strings.ReplaceAll(message, password, "xxxxx")
 		}
 	}
-	return passwordOption.ReplaceAllString(userInfo.ReplaceAllString(message, "://xxxxx@"), "${1}xxxxx")
+	message = userInfo.ReplaceAllStringFunc(message, func(found string) string {
+		if found == "://USER:PASSWORD@" { // the form that an error recommends
+			return found
+		}
+		return "://xxxxx@"
+	})
+	return passwordOption.ReplaceAllString(message, "${1}xxxxx")
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -24,6 +26,7 @@ import (
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/redisstore"
+	"github.com/idemgen/idemgen/runtime/sqlstore"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"idemctl": main}) }
@@ -55,6 +58,54 @@ func TestOnPostgres(t *testing.T) {
 	store := pgstore.New(pool)
 	must(t, store.Migrate(t.Context()))
 	runScripts(t, store, server.URL(), []string{"*", "postgres/*"}, "ADDR="+server.Addr, "EMPTY="+server.NewDatabase(t))
+}
+
+func TestOnMySQL(t *testing.T) {
+	server := testserver.StartMySQL(t)
+	runScripts(t, mysqlStore(t, server), "mysql://support:s3cr%2Fe%40t@"+server.Addr+"/shop", []string{"*", "mysql/*"},
+		"ADDR="+server.Addr, "CLOSED=127.0.0.1:"+strconv.Itoa(testserver.FreePort(t)))
+}
+
+func TestOnMySQLWithTLS(t *testing.T) {
+	// The server borrows the certificate of a Redis, whose file has the key too.
+	lender, config := testserver.StartRedisTLS(t)
+	client := redis.NewClient(&redis.Options{Addr: lender.Addr, TLSConfig: config})
+	defer client.Close()
+	certificate := client.ConfigGet(t.Context(), "tls-cert-file").Val()["tls-cert-file"]
+	server := testserver.StartMySQL(t, "ssl-cert="+certificate, "ssl-key="+certificate)
+	runScripts(t, mysqlStore(t, server, "ALTER USER support@'127.0.0.1' REQUIRE SSL"),
+		"mysql://support:s3cr%2Fe%40t@"+server.Addr+"/shop?tls=true", []string{"tls/*"}, "CERTIFICATE="+certificate)
+}
+
+// mysqlStore returns a store in the database shop. The user support has that, and the database bare.
+func mysqlStore(t *testing.T, server *testserver.MySQL, statements ...string) store {
+	admin := openDB(t, "mysql", "root@tcp("+server.Addr+")/")
+	for _, statement := range append([]string{
+		"CREATE DATABASE shop", "CREATE DATABASE bare", "CREATE USER support@'127.0.0.1' IDENTIFIED BY 's3cr/e@t'",
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON shop.* TO support@'127.0.0.1'", "GRANT ALL ON bare.* TO support@'127.0.0.1'",
+	}, statements...) {
+		_, err := admin.ExecContext(t.Context(), statement)
+		must(t, err)
+	}
+	store := sqlstore.NewMySQL(openDB(t, "mysql", "root@tcp("+server.Addr+")/shop"))
+	must(t, store.Migrate(t.Context()))
+	return store
+}
+
+func TestOnSQLite(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "a b#c?d@e%41")
+	must(t, os.Mkdir(dir, 0o700))
+	file := url.URL{Scheme: "file", Path: filepath.Join(dir, "shop.db")}
+	store := sqlstore.NewSQLite(openDB(t, "sqlite", file.String()+"?_pragma=busy_timeout(5000)&_pragma=journal_mode(wal)"))
+	must(t, store.Migrate(t.Context()))
+	runScripts(t, store, "sqlite:"+file.Path, []string{"*", "sqlite/*"}, "DIR="+dir, "ESCAPED="+file.EscapedPath())
+}
+
+func openDB(t *testing.T, driver, name string) *sql.DB {
+	db, err := sql.Open(driver, name)
+	must(t, err)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
 }
 
 func TestOnCluster(t *testing.T) {
