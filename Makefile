@@ -39,7 +39,7 @@ lint: $(LINT)
 vet:
 	@$(call each,go vet ./...)
 
-# Generates and runs the petstore, and shows each of the guard's answers.
+# Generates and runs the petstore, and shows each of the guard's answers, and an order that outlives a kill -9.
 demo:
 	@scripts/demo.sh
 
@@ -57,9 +57,10 @@ bench: servers
 # Kills a service on Postgres 200 times in each of nine runs. While clients retry: the petstore with
 # and without CompleteTx, and with and without steps; and payouts at a bank that takes no keys, with
 # StepOrRecover, with Step, and under `replay: all`. While they never retry: the petstore with and
-# without Resume. `make test` does so 8 times.
+# without Resume. Four more runs kill the petstore on MySQL and on SQLite, with and without
+# CompleteTx. `make test` kills 8 times in each run.
 crash-test: servers
-	cd internal/e2e && IDEMGEN_REQUIRE_SERVERS=1 go test -count=1 -timeout 30m -v ./postgres -run /killed -kills 200
+	cd internal/e2e && IDEMGEN_REQUIRE_SERVERS=1 go test -count=1 -timeout 30m -v ./crash -skip //paused -kills 200
 
 # Makes 10 planned Sentinel failovers and 10 kills of the master under load, and 6 forced
 # failovers of a Cluster, by default and with NoReplicas. Then it measures what replicas cost.

@@ -1,7 +1,8 @@
 #!/bin/sh
-# Generates and runs the petstore on the memory store, and shows a first call,
-# its replay, a 422, a 409, a 400, an order that fails in the middle, keeps its key from
-# a changed request and finishes by itself, and a declined card. It fails if any answer is another.
+# Generates and runs the petstore on a SQLite file, and shows a first call, its replay, a 422,
+# a 409, a 400, an order that fails in the middle, keeps its key from a changed request and
+# finishes by itself, a declined card, and an order that is finished after a kill -9. It fails
+# if any answer is another.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -12,37 +13,64 @@ command -v curl >/dev/null || {
 
 work=$(mktemp -d)
 server=
+bank_server=
+client=
 stop() {
-	if [ -n "$server" ]; then
-		kill "$server" 2>/dev/null || true
-		wait "$server" || true
-	fi
+	for process in $client $server $bank_server; do
+		kill -9 "$process" 2>/dev/null || true
+		wait "$process" 2>/dev/null || true
+	done
 	rm -rf "$work"
 }
 trap stop EXIT
 trap 'exit 1' HUP INT PIPE TERM
 
 fail() {
-	echo "demo: $1; the petstore's log:" >&2
-	cat "$work/log" >&2
+	echo "demo: $1; the logs:" >&2
+	cat "$work"/*.log >&2
 	exit 1
 }
 
 echo "Generating and building examples/petstore"
 go generate ./examples/petstore/...
-go build -o "$work/petstore" ./examples/petstore
+go build -o "$work" ./examples/petstore ./examples/petstore/cmd/bank
 
-: >"$work/log"
-"$work/petstore" -addr 127.0.0.1:0 -order-time 2s -lease 3s 2>>"$work/log" &
-server=$!
-url=
-while [ -z "$url" ]; do
-	kill -0 "$server" 2>/dev/null || fail "the petstore did not start"
-	sleep 0.1
-	url=$(sed -n 's/.*listening on //p' "$work/log")
-done
-bank=$(sed -n 's/.*the bank is at //p' "$work/log")
-echo "It listens on $url, and takes two seconds for each order."
+# await WHAT COMMAND... runs the command until it succeeds.
+await() {
+	what=$1 tries=0
+	shift
+	until "$@"; do
+		[ $((tries += 1)) -le 600 ] || fail "expected $what"
+		sleep 0.1
+	done
+}
+
+# listens PID LOG sets address once the process has logged it.
+listens() {
+	kill -0 "$1" 2>/dev/null || fail "a server did not start"
+	address=$(sed -n 's/.*listening on //p' "$2")
+	[ -n "$address" ]
+}
+
+# The bank is a process of its own, so that it outlives the petstore.
+: >"$work/bank.log"
+"$work/bank" -addr 127.0.0.1:0 2>>"$work/bank.log" &
+bank_server=$!
+await "the bank to start" listens "$bank_server" "$work/bank.log"
+bank=$address
+
+# start NAME starts the petstore, with a log of that name.
+start() {
+	log=$work/$1.log
+	: >"$log"
+	"$work/petstore" -addr 127.0.0.1:0 -sqlite "$work/petstore.db" -bank "$bank" -order-time 2s -lease 3s 2>>"$log" &
+	server=$!
+	await "the petstore to start" listens "$server" "$log"
+	url=$address
+}
+
+start first
+echo "It listens on $url, keeps keys and data in a SQLite file, and takes two seconds for each order."
 
 call() {
 	curl --silent --show-error --noproxy '*' --max-time 60 --header 'Authorization: Bearer token-a' "$@"
@@ -81,9 +109,10 @@ show reused 422 "3. The same key with another body is refused."
 
 # Two copies race, and either may be the duplicate.
 order left order-2 2 &
-left=$!
+client=$!
 order right order-2 2
-wait "$left"
+wait "$client"
+client=
 duplicate=right
 has_status right 409 || duplicate=left
 show "$duplicate" 409 "4. A duplicate of an order that is still running is told to wait."
@@ -112,11 +141,8 @@ show changed 422 "7. The key remembers its half-done order, so another quantity 
 grep -q '^Idempotency-Error: key_reused' "$work/changed.header" || fail "expected the guard's refusal"
 
 printf '\n8. The client is gone. The petstore finishes the order by itself: it reserves no more, and books the same charge.\n'
-tries=0
-until grep -c 'operation=order outcome=stored' "$work/log" | grep -qx 3; do
-	[ $((tries += 1)) -le 300 ] || fail "expected the order to finish"
-	sleep 0.2
-done
+finished() { [ "$(grep -c 'operation=order outcome=stored' "$log")" = "$1" ]; }
+await "the order to finish" finished 3
 books 987 3 3
 
 order late order-3 10
@@ -127,5 +153,30 @@ order declined order-4 20 card_declined
 show declined 402 "10. A card is declined, and the 20 pets that were reserved go back into stock."
 books 987 3 3
 
-printf '\nTen requests, three orders:\n  %s\n' "$(call "$url/orders")"
+printf '\n11. The petstore dies in the middle of an order: the pets are reserved, and the bank has the money.\n'
+call --request POST "$bank/stall"
+order killed order-5 7 2>/dev/null &
+client=$!
+charged() { [ "$(count "$(call "$bank/charges")")" = "$1" ]; }
+await "the charge" charged 4
+sed 's/^/  > /' "$work/killed.request"
+books 980 4 3
+echo "  \$ kill -9 $server"
+kill -9 "$server"
+wait "$server" 2>/dev/null || true
+server=
+if wait "$client"; then fail "expected no answer"; fi
+client=
+echo "  The client gets no answer."
+
+printf '\n12. The petstore starts again on the same file, and finishes the order without its client.\n'
+start second
+await "the order to finish" finished 1
+books 980 4 4
+
+order revived order-5 7
+show revived 201 "13. The client's retry gets that order."
+books 980 4 4
+
+printf '\nTwelve requests, four orders:\n  %s\n' "$(call "$url/orders")"
 printf 'And at the bank:\n  %s\n' "$(call "$bank/charges")"

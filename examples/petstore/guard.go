@@ -15,12 +15,8 @@ import (
 // maxRun bounds a guarded handler, so that a hung one frees its key.
 const maxRun = 20 * time.Second
 
-// newGuard returns a guard that is set up for production. A nil store is one in
-// memory.
+// newGuard returns a guard that is set up for production.
 func newGuard(store idempotency.Store, o options) (*idempotency.Guard, error) {
-	if store == nil {
-		store = idempotency.NewMemoryStore(256 << 20)
-	}
 	config := idempotency.Config{
 		Prefix:          "petstore",
 		Store:           store,

@@ -4,8 +4,10 @@ import (
 	"encoding/base64"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -13,18 +15,24 @@ import (
 	"github.com/idemgen/idemgen/examples/petstore/bank"
 	"github.com/idemgen/idemgen/internal/testserver"
 	"github.com/idemgen/idemgen/runtime/idemtest"
+	"github.com/idemgen/idemgen/runtime/sqlstore"
 )
 
 // An unwrapped server would compile, serve, and run every retry again.
 func TestEveryAnnotatedOperationIsGuarded(t *testing.T) {
-	guard, err := newGuard(nil, options{})
+	db, err := openDatabase(t.Context(), "sqlite", sqliteDSN(filepath.Join(t.TempDir(), "petstore.db")), sqliteSchema, sqlstore.NewSQLite)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.close()
+	guard, err := newGuard(db.keys, options{storeTimeout: 30 * time.Second})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer guard.Close()
 	bankServer := httptest.NewServer(bank.NewServer())
 	defer bankServer.Close()
-	handler := newHandler(&server{guard: guard, data: newMemory(), bank: bank.Client{URL: bankServer.URL}})
+	handler := newHandler(&server{guard: guard, data: db, bank: bank.Client{URL: bankServer.URL}})
 
 	post := func(path, contentType, body string) *http.Request {
 		r := httptest.NewRequest(http.MethodPost, path, strings.NewReader(body))

@@ -1,12 +1,13 @@
 // Petstore is a small service whose orders are safe to retry, and finish even if
 // nobody does.
 //
-// By default everything is in memory. With -redis, instances share their keys.
-// With -postgres, keys and data are in one database, and each order is placed
-// exactly once even if the process is killed, given a -bank that outlives it.
+// Keys and data are in one database: a SQLite file, or with -postgres or -mysql a
+// server. Each order is then placed exactly once even if the process is killed,
+// given a -bank that outlives it. With -redis, only the data is in the file.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -26,19 +27,23 @@ import (
 	"github.com/idemgen/idemgen/examples/petstore/bank"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/redisstore"
+	"github.com/idemgen/idemgen/runtime/sqlstore"
 )
 
 type options struct {
-	addr, redisURL, postgresURL, bankURL string
-	lease, storeTimeout, orderTime       time.Duration
-	resume                               bool
+	addr, bankURL                               string
+	sqliteFile, postgresURL, mysqlDSN, redisURL string
+	lease, storeTimeout, orderTime              time.Duration
+	resume                                      bool
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.addr, "addr", "127.0.0.1:8080", "listen on this `address`")
-	flag.StringVar(&o.redisURL, "redis", "", "keep keys in the Redis at this `URL`")
+	flag.StringVar(&o.sqliteFile, "sqlite", "", "keep keys and data in this SQLite `file` (default: petstore.db)")
 	flag.StringVar(&o.postgresURL, "postgres", "", "keep keys and data in the Postgres database at this `URL`")
+	flag.StringVar(&o.mysqlDSN, "mysql", "", "keep keys and data in the MySQL database at this `DSN`, such as user:password@tcp(host)/name")
+	flag.StringVar(&o.redisURL, "redis", "", "keep keys in the Redis at this `URL`, and only data in the SQLite file")
 	flag.StringVar(&o.bankURL, "bank", "", "charge at the bank at this `URL` (default: one inside this process)")
 	flag.DurationVar(&o.lease, "lease", 30*time.Second, "how long a killed instance's claims block retries")
 	flag.DurationVar(&o.storeTimeout, "store-timeout", 2*time.Second, "how long a call to the store for keys may take")
@@ -56,11 +61,26 @@ func main() {
 }
 
 func run(ctx context.Context, o options) error {
-	var data storage = newMemory()
+	var data storage
 	var store idempotency.Store
+	file := sqliteDSN(cmp.Or(o.sqliteFile, "petstore.db"))
 	switch {
-	case o.redisURL != "" && o.postgresURL != "":
-		return errors.New("-redis and -postgres each choose the store for keys; give only one")
+	case o.postgresURL != "" && o.mysqlDSN != "", o.postgresURL+o.mysqlDSN != "" && o.sqliteFile+o.redisURL != "":
+		return errors.New("-postgres, -mysql, and -sqlite or -redis each choose a store; give only one")
+	case o.postgresURL != "":
+		db, err := openPostgres(ctx, o.postgresURL)
+		if err != nil {
+			return fmt.Errorf("-postgres: %w", err)
+		}
+		defer db.close()
+		data, store = db, db.keys
+	case o.mysqlDSN != "":
+		db, err := openDatabase(ctx, "mysql", o.mysqlDSN, mysqlSchema, sqlstore.NewMySQL)
+		if err != nil {
+			return fmt.Errorf("-mysql: %w", err)
+		}
+		defer db.close()
+		data, store = db, db.keys
 	case o.redisURL != "":
 		redisOptions, err := redis.ParseURL(o.redisURL)
 		if err != nil {
@@ -68,11 +88,16 @@ func run(ctx context.Context, o options) error {
 		}
 		rdb := redis.NewClient(redisOptions)
 		defer rdb.Close()
-		store = redisstore.New(rdb)
-	case o.postgresURL != "":
-		db, err := openPostgres(ctx, o.postgresURL)
+		db, err := openDatabase(ctx, "sqlite", file, sqliteSchema, nil)
 		if err != nil {
-			return fmt.Errorf("-postgres: %w", err)
+			return fmt.Errorf("-sqlite: %w", err)
+		}
+		defer db.close()
+		data, store = db, redisstore.New(rdb)
+	default:
+		db, err := openDatabase(ctx, "sqlite", file, sqliteSchema, sqlstore.NewSQLite)
+		if err != nil {
+			return fmt.Errorf("-sqlite: %w", err)
 		}
 		defer db.close()
 		data, store = db, db.keys

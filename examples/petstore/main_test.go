@@ -7,10 +7,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"mime/multipart"
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -31,11 +33,13 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func command(ctx context.Context, args ...string) *exec.Cmd {
+// command runs the petstore in a directory of its own, where it makes its default file.
+func command(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
 	// On a busy machine, a store that works can miss the default timeout.
 	cmd := exec.CommandContext(ctx, os.Args[0], append([]string{"-addr", "127.0.0.1:0", "-store-timeout", "30s"}, args...)...)
 	// The race detector otherwise waits a second at each exit.
 	cmd.Env = append(os.Environ(), "RUN_PETSTORE=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	cmd.Dir = t.TempDir()
 	return cmd
 }
 
@@ -47,7 +51,7 @@ type petstore struct {
 
 func start(t *testing.T, args ...string) *petstore {
 	t.Helper()
-	cmd := command(context.Background(), args...)
+	cmd := command(context.Background(), t, args...)
 	process := testserver.StartProcess(t, cmd, "listening on ")
 	_, rest, _ := strings.Cut(process.Output(), "listening on ")
 	return &petstore{process, t, strings.Fields(rest)[0]}
@@ -143,15 +147,24 @@ func upload(petID, key, image string) request {
 	return request{route: "POST /pets/" + petID + "/photos", key: key, body: body.String(), contentType: form.FormDataContentType()}
 }
 
+// databases have the flags for each place that keeps keys and data together.
+var databases = map[string]func(*testing.T) []string{
+	"sqlite":   func(t *testing.T) []string { return []string{"-sqlite", filepath.Join(t.TempDir(), "a pet?store#.db")} },
+	"postgres": func(t *testing.T) []string { return []string{"-postgres", testserver.StartPostgres(t).URL()} },
+	"mysql":    func(t *testing.T) []string { return []string{"-mysql", testserver.StartMySQL(t).NewDatabase(t)} },
+}
+
 func TestOnEachStore(t *testing.T) {
-	for store, flags := range map[string]func(*testing.T) []string{
-		"memory":   func(*testing.T) []string { return nil },
-		"redis":    func(t *testing.T) []string { return []string{"-redis", testserver.StartRedis(t).URL()} },
-		"postgres": func(t *testing.T) []string { return []string{"-postgres", testserver.StartPostgres(t).URL()} },
-	} {
+	stores := maps.Clone(databases)
+	stores["redis"] = func(t *testing.T) []string { return []string{"-redis", testserver.StartRedis(t).URL()} }
+	for store, flags := range stores {
 		t.Run(store, func(t *testing.T) {
+			t.Parallel()
 			flags := flags(t)
 			t.Run("abandoned", func(t *testing.T) { checkAbandoned(t, flags) })
+			if databases[store] != nil {
+				t.Run("restart", func(t *testing.T) { checkRestart(t, flags) })
+			}
 			running := start(t, append(flags, "-resume=false")...) // so that only retries resume
 			for name, check := range map[string]func(*testing.T, *petstore){
 				"orders": checkOrders, "pets": checkPets, "photos": checkPhotos, "bad requests": checkBadRequests,
@@ -258,7 +271,7 @@ func TestTwoProcessesOnOneRedisPlaceAnOrderOnce(t *testing.T) {
 	close(ready)
 	wg.Wait()
 
-	// Each instance keeps the orders that its own handler placed.
+	// Each instance has a file of its own, with the orders that its own handler placed.
 	placed := append(instances[0].orders(""), instances[1].orders("")...)
 	if len(placed) != 1 {
 		t.Fatalf("the handler ran %d times: %v", len(placed), placed)
@@ -283,25 +296,28 @@ func TestTwoProcessesOnOneRedisPlaceAnOrderOnce(t *testing.T) {
 	}
 }
 
-func TestPostgresKeepsOrdersAndKeysAcrossARestart(t *testing.T) {
-	url := testserver.StartPostgres(t).URL()
-	before := start(t, "-postgres", url)
-	first := before.want(order("k", 1), http.StatusCreated)
+func checkRestart(t *testing.T, flags []string) {
+	before := start(t, flags...)
+	r := orderOf(before.newPet(), "restart", 1)
+	first := before.want(r, http.StatusCreated)
+	placed := before.orders("")
 	before.Stop()
 	if log := before.Output(); strings.Contains(log, "petstore:") || strings.Contains(log, "ERROR") {
 		t.Errorf("the shutdown failed:\n%s", log)
 	}
 
-	after := start(t, "-postgres", url)
-	after.wantReplay(order("k", 1), first)
-	if got := after.orders(""); len(got) != 1 {
-		t.Errorf("orders = %v, want one", got)
+	after := start(t, flags...)
+	after.wantReplay(r, first)
+	if got := after.orders(""); !slices.Equal(got, placed) || !slices.Contains(got, decode[api.Order](t, first)) {
+		t.Errorf("orders = %v, want %v with %s", got, placed, first.body)
 	}
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for want, args := range map[string][]string{
 		"give only one": {"-redis", "redis://127.0.0.1", "-postgres", "postgres://127.0.0.1"},
+		"-mysql:":       {"-mysql", "no DSN"},
+		"-sqlite:":      {"-sqlite", "no/such/directory.db"},
 		"-redis:":       {"-redis", "http://127.0.0.1"},
 		"-postgres:":    {"-postgres", "postgres://127.0.0.1:port"},
 	} {
@@ -314,7 +330,7 @@ func wantFailure(t *testing.T, want string, args ...string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	out, err := command(ctx, args...).CombinedOutput()
+	out, err := command(ctx, t, args...).CombinedOutput()
 	if err == nil || !strings.Contains(string(out), want) || strings.Contains(string(out), "listening on") {
 		t.Errorf("petstore %q: %v, %s; want a failure with %q", args, err, out, want)
 	}

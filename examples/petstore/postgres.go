@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	_ "embed" // for schema
+	_ "embed" // for the schema
 	"errors"
 
 	"github.com/jackc/pgx/v5"
@@ -13,8 +13,8 @@ import (
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
 
-//go:embed schema.sql
-var schema string
+//go:embed schema/postgres.sql
+var postgresSchema string
 
 // postgres is storage in the database that also has the guard's keys.
 type postgres struct {
@@ -48,7 +48,7 @@ func (p *postgres) migrate(ctx context.Context) error {
 		return err
 	}
 	return pgx.BeginTxFunc(ctx, p.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, schema)
+		_, err := tx.Exec(ctx, postgresSchema)
 		return err
 	})
 }

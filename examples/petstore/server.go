@@ -29,8 +29,8 @@ var errNotFound = errors.New("not found")
 // A responder renders the response to a change.
 type responder = func(http.ResponseWriter) error
 
-// storage holds the petstore's data. Storage with transactions commits each change
-// together with its step's result, or with the response that comes with it.
+// storage holds the petstore's data. Storage that also has the keys commits each
+// change together with its step's result, or with the response that comes with it.
 type storage interface {
 	// reserve takes pets from the stock, and free puts them back.
 	reserve(ctx context.Context, petID string, quantity int) (reservation, error)

@@ -29,6 +29,7 @@ type Charge struct {
 //	POST /charges  makes or declines one charge for each Idempotency-Key
 //	GET  /charges  lists those that it has made
 //	POST /hiccup   has the next charge decided, but answered with a 502
+//	POST /stall    has the next charge decided, but never answered
 //
 // Like some real providers, it answers a known key with the first charge, and
 // does not compare the amounts.
@@ -38,6 +39,7 @@ func NewServer() http.Handler {
 		charges = []Charge{}
 		byKey   = map[string]Charge{}
 		hiccup  bool
+		stall   bool
 	)
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /charges", func(w http.ResponseWriter, r *http.Request) {
@@ -48,7 +50,6 @@ func NewServer() http.Handler {
 			return
 		}
 		mu.Lock()
-		defer mu.Unlock()
 		if _, known := byKey[key]; !known {
 			charge.ID = "charge_" + rand.Text()[:12]
 			if charge.Declined = charge.Card == DeclinedCard; !charge.Declined {
@@ -56,12 +57,17 @@ func NewServer() http.Handler {
 			}
 			byKey[key] = charge
 		}
-		if hiccup {
-			hiccup = false
+		charge, lost, stalled := byKey[key], hiccup, stall
+		hiccup, stall = false, false
+		mu.Unlock()
+		switch {
+		case stalled:
+			<-r.Context().Done()
+		case lost:
 			w.WriteHeader(http.StatusBadGateway)
-			return
+		default:
+			_ = json.NewEncoder(w).Encode(charge)
 		}
-		_ = json.NewEncoder(w).Encode(byKey[key])
 	})
 	mux.HandleFunc("GET /charges", func(w http.ResponseWriter, _ *http.Request) {
 		mu.Lock()
@@ -72,6 +78,11 @@ func NewServer() http.Handler {
 		mu.Lock()
 		defer mu.Unlock()
 		hiccup = true
+	})
+	mux.HandleFunc("POST /stall", func(http.ResponseWriter, *http.Request) {
+		mu.Lock()
+		defer mu.Unlock()
+		stall = true
 	})
 	return mux
 }

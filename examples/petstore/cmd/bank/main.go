@@ -5,6 +5,7 @@ package main
 import (
 	"flag"
 	"log"
+	"net"
 	"net/http"
 
 	"github.com/idemgen/idemgen/examples/petstore/bank"
@@ -13,5 +14,10 @@ import (
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8081", "listen on this `address`")
 	flag.Parse()
-	log.Fatal(http.ListenAndServe(*addr, bank.NewServer()))
+	listener, err := net.Listen("tcp", *addr)
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Print("listening on http://", listener.Addr())
+	log.Fatal(http.Serve(listener, bank.NewServer()))
 }

@@ -16,7 +16,7 @@ func TestOrderIsPlacedOnceForEachKey(t *testing.T) {
 	if out, err := exec.Command("go", "build", "-o", petstore, "../..").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	process := testserver.StartProcess(t, exec.Command(petstore, "-addr", "127.0.0.1:0"), "listening on ")
+	process := testserver.StartProcess(t, exec.Command(petstore, "-addr", "127.0.0.1:0", "-sqlite", petstore+".db"), "listening on ")
 	_, rest, _ := strings.Cut(process.Output(), "listening on ")
 
 	for _, step := range []struct {

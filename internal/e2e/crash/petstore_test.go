@@ -1,4 +1,4 @@
-package postgres
+package crash
 
 import (
 	"bytes"
@@ -38,9 +38,16 @@ const (
 	commitMessage = "commit\x00"
 )
 
+// edits are replacements in a program's files, by file name.
+type edits map[string][][2]string
+
 // unprotected takes CompleteTx, ResultTx and the steps out of the petstore. The
 // guard and the job stay, and the bank gets the job's ID as its key.
-var unprotected = map[string][][2]string{
+var unprotected = edits{
+	"sql.go": {
+		{"d.keys.CompleteTx(ctx, tx, respond)", "nil"},
+		{"d.keys.ResultTx(ctx, tx, result)", "nil"},
+	},
 	"postgres.go": {
 		{"p.keys.CompleteTx(ctx, tx, respond)", "nil"},
 		{"p.keys.ResultTx(ctx, tx, reserved)", "nil"},
@@ -54,11 +61,16 @@ var unprotected = map[string][][2]string{
 }
 
 // build compiles the program in programDir, with some replacements in its files.
-func build(t *testing.T, programDir string, edits map[string][][2]string) string {
+func build(t *testing.T, programDir string, changes ...edits) string {
 	t.Helper()
 	dir := t.TempDir()
-	replace := map[string]string{}
-	for name, pairs := range edits {
+	all, replace := edits{}, map[string]string{}
+	for _, change := range changes {
+		for name, pairs := range change {
+			all[name] = append(all[name], pairs...)
+		}
+	}
+	for name, pairs := range all {
 		file, err := filepath.Abs(filepath.Join(programDir, name))
 		must(t, err)
 		source, err := os.ReadFile(file)
@@ -92,12 +104,14 @@ func must(t *testing.T, err error) {
 }
 
 // A shop is a database and a bank, and a way to start services that reach each
-// through a proxy.
+// through a proxy. Only a shop on Postgres has db and a bank.
 type shop struct {
 	t                *testing.T
-	program, url     string
+	program          string
+	storeFlag, url   string
 	args             []string
 	started          []*testserver.Process
+	newest           *os.Process
 	proxy, bankProxy *proxy
 	db               *pgxpool.Pool
 	bank             bank.Client
@@ -110,10 +124,11 @@ func newShop(t *testing.T, server *testserver.Postgres, bankHandler http.Handler
 	t.Cleanup(db.Close)
 	bankServer := httptest.NewServer(bankHandler)
 	t.Cleanup(bankServer.Close)
-	p := startProxy(t, server.Addr)
+	p := startProxy(t, server.Addr, "")
 	return &shop{
-		t: t, program: program, args: args, url: strings.Replace(url, server.Addr, p.addr, 1), db: db, bank: bank.Client{URL: bankServer.URL},
-		proxy: p, bankProxy: startProxy(t, bankServer.Listener.Addr().String()),
+		t: t, program: program, args: args, db: db, bank: bank.Client{URL: bankServer.URL},
+		storeFlag: "-postgres", url: strings.Replace(url, server.Addr, p.addr, 1),
+		proxy: p, bankProxy: startProxy(t, bankServer.Listener.Addr().String(), ""),
 	}
 }
 
@@ -121,10 +136,13 @@ func freeAddr(t *testing.T) string { return fmt.Sprint("127.0.0.1:", testserver.
 
 func (s *shop) start(addr string) *testserver.Process {
 	s.t.Helper()
-	cmd := exec.Command(s.program, "-addr", addr, "-postgres", s.url, "-bank", "http://"+s.bankProxy.addr, "-lease", lease.String(), "-store-timeout", "30s")
+	cmd := exec.Command(s.program, "-addr", addr, s.storeFlag, s.url, "-lease", lease.String(), "-store-timeout", "30s")
+	if s.bankProxy != nil {
+		cmd.Args = append(cmd.Args, "-bank", "http://"+s.bankProxy.addr)
+	}
 	cmd.Args = append(cmd.Args, s.args...)
 	process := testserver.StartProcess(s.t, cmd, "listening on")
-	s.started = append(s.started, process)
+	s.started, s.newest = append(s.started, process), cmd.Process
 	return process
 }
 

@@ -1,4 +1,4 @@
-package postgres
+package crash
 
 import (
 	"bytes"
@@ -9,11 +9,13 @@ import (
 	"testing"
 )
 
-// A proxy stands between the petstore and Postgres or the bank, where it sees each
-// message go by. That lets a test strike at an exact point of an unchanged program.
+// A proxy stands between the petstore and its database or the bank, where it sees
+// each message go by. That lets a test strike at an exact point of an unchanged program.
 type proxy struct {
 	addr string
-	trap atomic.Pointer[trap]
+	// Traps spring only on a connection that has carried this text.
+	marker string
+	trap   atomic.Pointer[trap]
 }
 
 // A trap springs on the next message from the petstore that contains text.
@@ -25,13 +27,13 @@ type trap struct {
 	sprung chan struct{}
 }
 
-func startProxy(t *testing.T, upstream string) *proxy {
+func startProxy(t *testing.T, upstream, marker string) *proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { listener.Close() })
-	p := &proxy{addr: listener.Addr().String()}
+	p := &proxy{addr: listener.Addr().String(), marker: marker}
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -65,14 +67,15 @@ func (p *proxy) relay(client net.Conn, upstream string) {
 		client.Close()
 	}()
 	buffer := make([]byte, 64<<10)
-	for {
+	for marked := false; ; {
 		n, err := client.Read(buffer)
 		if err != nil {
 			return
 		}
+		marked = marked || bytes.Contains(buffer[:n], []byte(p.marker))
 		// A failed write shows as the end of the replies.
 		deliver := func() { _, _ = server.Write(buffer[:n]) }
-		if t := p.trap.Load(); t != nil && bytes.Contains(buffer[:n], []byte(t.text)) && p.trap.CompareAndSwap(t, nil) {
+		if t := p.trap.Load(); t != nil && marked && bytes.Contains(buffer[:n], []byte(t.text)) && p.trap.CompareAndSwap(t, nil) {
 			replies.shut.Lock()
 			t.spring(deliver)
 			replies.shut.Unlock()

@@ -1,4 +1,4 @@
-package postgres
+package crash
 
 import (
 	"encoding/json"
@@ -128,7 +128,7 @@ func payWhileKilling(t *testing.T, server *testserver.Postgres, program, mode st
 
 func TestBankWithoutKeys(t *testing.T) {
 	t.Parallel()
-	server, program := testserver.StartPostgres(t), build(t, "payouts", nil)
+	server, program := testserver.StartPostgres(t), build(t, "payouts")
 
 	t.Run("killed, with StepOrRecover", func(t *testing.T) {
 		t.Parallel()

@@ -1,4 +1,4 @@
-package postgres
+package crash
 
 import (
 	"flag"
@@ -19,17 +19,26 @@ var kills = flag.Int("kills", 8, "how often each run kills its service")
 
 func TestExactlyOnce(t *testing.T) {
 	t.Parallel()
-	server := testserver.StartPostgres(t)
-	program, control, idemctl := build(t, petstoreDir, nil), build(t, petstoreDir, unprotected), build(t, idemctlDir, nil)
-	run := func(name, program string, test func(*testing.T, *shop)) {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, newShop(t, server, bank.NewServer(), program, "-order-time", "2ms"))
-		})
-	}
+	program, control := build(t, petstoreDir), build(t, petstoreDir, unprotected, diesOnSignal)
+	t.Run("Postgres", func(t *testing.T) {
+		t.Parallel()
+		testPostgres(t, program, control)
+	})
+	t.Run("MySQL", func(t *testing.T) {
+		t.Parallel()
+		server := testserver.StartMySQL(t)
+		testPets(t, program, control, func(t *testing.T, program string) petShop { return onMySQL(t, server, program) })
+	})
+	t.Run("SQLite", func(t *testing.T) {
+		t.Parallel()
+		testPets(t, build(t, petstoreDir, diesOnSignal), control, onSQLite)
+	})
+}
 
-	run("killed", program, func(t *testing.T, s *shop) {
-		received, rows := addPetsWhileKilling(s)
+func testPets(t *testing.T, program, control string, open func(t *testing.T, program string) petShop) {
+	t.Run("killed", func(t *testing.T) {
+		t.Parallel()
+		received, rows := addPetsWhileKilling(open(t, program))
 		for key, ids := range received {
 			if len(rows[key]) != 1 || ids[0] != rows[key][0] || ids[1] != rows[key][0] {
 				t.Errorf("key %s has the rows %q, and its clients ended with %q", key, rows[key], ids)
@@ -39,6 +48,28 @@ func TestExactlyOnce(t *testing.T) {
 			t.Errorf("%d keys have rows, and %d were sent", len(rows), len(received))
 		}
 	})
+	// This run shows that the one above would notice a duplicate.
+	t.Run("killed, without CompleteTx", func(t *testing.T) {
+		t.Parallel()
+		if _, rows := addPetsWhileKilling(open(t, control)); duplicates(rows) == 0 {
+			t.Error("no key has two rows")
+		}
+	})
+}
+
+func testPostgres(t *testing.T, program, control string) {
+	server, idemctl := testserver.StartPostgres(t), build(t, idemctlDir)
+	open := func(t *testing.T, program string) *shop {
+		return newShop(t, server, bank.NewServer(), program, "-order-time", "2ms")
+	}
+	run := func(name, program string, test func(*testing.T, *shop)) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, open(t, program))
+		})
+	}
+
+	testPets(t, program, control, func(t *testing.T, program string) petShop { return onPostgres(open(t, program)) })
 	run("killed, in three steps", program, func(t *testing.T, s *shop) {
 		for key, o := range orderWhileKilling(s) {
 			if !o.whole() {
@@ -50,11 +81,6 @@ func TestExactlyOnce(t *testing.T) {
 
 	// These runs show that those above would notice a duplicate, or an order that is half done.
 	run("killed, without retries or Resume", program, ordersStayHalfDone(idemctl))
-	run("killed, without CompleteTx", control, func(t *testing.T, s *shop) {
-		if _, rows := addPetsWhileKilling(s); duplicates(rows) == 0 {
-			t.Error("no key has two rows")
-		}
-	})
 	run("killed, without steps", control, func(t *testing.T, s *shop) {
 		if count(orderWhileKilling(s), func(o *order) bool { return o.duplicated() && !o.whole() }) == 0 {
 			t.Error("no order was reserved or booked twice")
@@ -85,11 +111,11 @@ func duplicates(rows map[string][]string) (keys int) {
 
 // addPetsWhileKilling has each key sent by two clients at once. It returns the
 // pets that those two ended with, and the rows in the database, both by key.
-func addPetsWhileKilling(s *shop) (received map[string][2]string, rows map[string][]string) {
-	received = whileKilling(s, killers, func(addr string, n int) ([2]string, error) {
+func addPetsWhileKilling(s petShop) (received map[string][2]string, rows map[string][]string) {
+	received = whileKilling(s.shop, s.killers, func(addr string, n int) ([2]string, error) {
 		return twice(func(int) (string, error) { return petCall(strconv.Itoa(n)).send(s.t.Context(), addr) })
 	})
-	rows = s.petRows()
+	rows = s.rows()
 	s.t.Logf("%d keys, %d of them with more than one row", len(received), duplicates(rows))
 	return received, rows
 }
@@ -156,26 +182,31 @@ type killer struct {
 	kill func(*shop, *testserver.Process) <-chan struct{}
 }
 
-var killers = []killer{
-	{"just after a commit", func(s *shop, p *testserver.Process) <-chan struct{} {
-		return s.proxy.on(commitMessage, func(deliver func()) {
-			deliver()
-			p.Kill()
-		})
-	}},
-	{"just before a commit", func(s *shop, p *testserver.Process) <-chan struct{} {
-		return s.proxy.on(commitMessage, func(func()) { p.Kill() })
-	}},
-	// The commit arrives when the next process is already taking retries.
-	{"with a commit delayed", func(s *shop, p *testserver.Process) <-chan struct{} {
-		s.proxy.on(commitMessage, func(deliver func()) {
-			p.Kill()
-			time.Sleep(rand.N(500 * time.Millisecond))
-			deliver()
-		})
-		return p.Exited()
-	}},
-	atRandom,
+var killers = commitKillers(commitMessage)
+
+// commitKillers strike around the message that ends a handler's transaction, and at random.
+func commitKillers(commit string) []killer {
+	return []killer{
+		{"just after a commit", func(s *shop, p *testserver.Process) <-chan struct{} {
+			return s.proxy.on(commit, func(deliver func()) {
+				deliver()
+				p.Kill()
+			})
+		}},
+		{"just before a commit", func(s *shop, p *testserver.Process) <-chan struct{} {
+			return s.proxy.on(commit, func(func()) { p.Kill() })
+		}},
+		// The commit arrives when the next process is already taking retries.
+		{"with a commit delayed", func(s *shop, p *testserver.Process) <-chan struct{} {
+			s.proxy.on(commit, func(deliver func()) {
+				p.Kill()
+				time.Sleep(rand.N(500 * time.Millisecond))
+				deliver()
+			})
+			return p.Exited()
+		}},
+		atRandom,
+	}
 }
 
 var atRandom = killer{"at random", func(_ *shop, p *testserver.Process) <-chan struct{} {
