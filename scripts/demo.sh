@@ -174,7 +174,9 @@ start second
 await "the order to finish" finished 1
 books 980 4 4
 
-order revived order-5 7
+# The dead process's claim on the request can last a moment longer than that on its job.
+retried() { order revived order-5 7 && ! has_status revived 409; }
+await "the lease to end" retried
 show revived 201 "13. The client's retry gets that order."
 books 980 4 4
 
