@@ -75,8 +75,8 @@ test-ogen-corpus:
 api:
 	cd internal/e2e && go test ./release -run TestAPI -record-api
 
-# Checks the history of REQUESTS requests under FAULTS faults, on each of Redis and Postgres;
-# SEED picks their order. Then it runs the long forms of two other tests.
+# Checks the history of REQUESTS requests under FAULTS faults, on each of Redis, Postgres,
+# MySQL and SQLite; SEED picks their order. Then it runs the long forms of two other tests.
 SEED ?= 1
 REQUESTS ?= 1000000
 FAULTS ?= 200

@@ -27,12 +27,12 @@ type server struct {
 	silences []span // read from the journal
 }
 
-// A fleet is three servers, each with a network of its own to one store.
+// A fleet is three servers, each with a network of its own to one store, unless that is a file.
 type fleet struct {
 	t     *testing.T
 	flaw  flaw
 	store database
-	links [fleetSize]*link.Link
+	links []*link.Link
 	shard *link.Link // to the second shard, and then through its server's network
 	live  [fleetSize]atomic.Pointer[server]
 	crowd *crowd
@@ -40,14 +40,17 @@ type fleet struct {
 	servers   []*server
 	losses    []span // when the store lost its data
 	overloads []span
+	outages   []span // when the store answered reads, and took no server's writes
 }
 
 func startFleet(t *testing.T, store database, flaw flaw) *fleet {
 	f := &fleet{t: t, flaw: flaw, store: store}
 	for i := range fleetSize {
-		f.links[i] = link.Start(t, store.addr)
-		if i == sharded {
-			f.shard = link.Start(t, f.links[i].Addr)
+		if store.addr != "" {
+			f.links = append(f.links, link.Start(t, store.addr))
+			if i == sharded {
+				f.shard = link.Start(t, f.links[i].Addr)
+			}
 		}
 		f.start(i)
 	}
@@ -60,8 +63,11 @@ var waits = [fleetSize]time.Duration{0, 50 * time.Millisecond, lease}
 func (f *fleet) start(i int) {
 	s := &server{journal: filepath.Join(f.t.TempDir(), "journal"), started: now()}
 	through := func(l *link.Link) string { return strings.Replace(f.store.url, f.store.addr, l.Addr, 1) }
-	own := settings{Store: through(f.links[i]), Wait: waits[i], Journal: s.journal, Flaw: f.flaw}
-	if i == sharded {
+	own := settings{Store: f.store.url, Wait: waits[i], Journal: s.journal, Flaw: f.flaw}
+	if f.links != nil {
+		own.Store = through(f.links[i])
+	}
+	if f.shard != nil && i == sharded {
 		own.Shard = through(f.shard)
 	}
 	s.Node = node.Start(f.t, own)
@@ -85,7 +91,7 @@ const (
 	lasting = lease * 3 / 2 // long enough for a retry to take over
 )
 
-// commonFaults suit any store.
+// commonFaults suit any store that is a server.
 var commonFaults = []fault{
 	killServer,
 	pauseServer(brief), pauseServer(lasting),
@@ -136,7 +142,7 @@ func delayReplies(f *fleet, i int, random *rand.Rand) {
 func overload(f *fleet, _ int, random *rand.Rand) {
 	defer f.overloadedSince(now())
 	defer f.crowd.admit(load{customers: 64, working: 0.5, dawdling: 0.05}, random.Uint64())()
-	narrow(50_000, 2*lease, f.links[:]...)
+	narrow(50_000, 2*lease, f.links...)
 }
 
 // narrow lets each network carry so many bytes a second for d. It gets there in two steps.
@@ -157,17 +163,27 @@ func narrow(bytesPerSecond int, d time.Duration, networks ...*link.Link) {
 
 func (f *fleet) overloadedSince(from instant) { f.overloads = append(f.overloads, span{from, now()}) }
 
+// outageSince notes that no server could write. Like any silence, a short one excuses nothing.
+func (f *fleet) outageSince(from instant) {
+	if to := now(); to-from >= minSilence {
+		f.outages = append(f.outages, span{from, to})
+	}
+}
+
 // farthest leaves a call the time to open its connection.
 const farthest = storeTimeout / 5
 
 // moveAway puts the store some way from every server.
 func (f *fleet) moveAway(random *rand.Rand) (moveBack func()) {
+	if f.links == nil {
+		return func() {}
+	}
 	set := func(distance time.Duration) {
 		for _, network := range f.links {
 			network.DelayReplies(distance)
 		}
 	}
-	set(between(random, farthest/2, farthest))
+	set(between(random, f.store.farthest/2, f.store.farthest))
 	return func() { set(0) }
 }
 
@@ -183,7 +199,7 @@ func distantStore(f *fleet, _ int, random *rand.Rand) {
 // the renewals of the handlers that are running.
 func slowShard(f *fleet, _ int, random *rand.Rand) {
 	defer f.overloadedSince(now())
-	f.shard.DelayReplies(farthest)
+	f.shard.DelayReplies(f.store.farthest)
 	defer f.shard.DelayReplies(0)
 	defer f.crowd.admit(load{customers: 48, working: 0.5, dawdling: 0.05}, random.Uint64())()
 	narrow(60_000, lease, f.shard)

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	logging.Disable()
 	node.Main(newServer)
 	// A trial spends most of its time waiting for a fault to pass.
-	if err := flag.Set("test.parallel", "3"); err != nil {
+	if err := flag.Set("test.parallel", "5"); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()
@@ -92,11 +92,11 @@ func (tr trial) run(t *testing.T, seed uint64) verdict {
 
 func TestHistoryUnderFaultsFitsTheModel(t *testing.T) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T) database{"redis": startRedis, "postgres": startPostgres} {
+	for name, start := range map[string]func(*testing.T) database{"redis": startRedis, "postgres": startPostgres, "mysql": startMySQL, "sqlite": startSQLite} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			tr := trial{store: start(t), loads: []load{gentle, brisk}, requests: *requests}
-			tr.deck = slices.Concat(commonFaults, tr.store.faults)
+			tr.deck = tr.store.faults
 			if tr.faults = cmp.Or(*faults, len(tr.deck)); *requests > 0 {
 				tr.loads = []load{heavy, gentle, gentle} // few of heavy's handlers are running when a fault strikes
 			}

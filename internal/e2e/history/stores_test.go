@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,9 +23,10 @@ import (
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
 
-// A database is the server of a store, with the faults that only its kind has.
+// A database is the server of a store, with the faults that suit it. A file has no addr.
 type database struct {
 	addr, url string
+	farthest  time.Duration // the longest round trip at which it is held to answer in time
 	faults    []fault
 }
 
@@ -34,6 +36,9 @@ func connect(url string, flaw flaw) (store idempotency.Store, ping func(context.
 	if addr, ok := strings.CutPrefix(url, "redis://"); ok {
 		client, own := redis.NewClient(&redis.Options{Addr: addr}), redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1})
 		return flaw.spoil(redisstore.New(client), client), func(ctx context.Context) error { return own.Exists(ctx, link.Urgent).Err() }, nil
+	}
+	if driver, name, _ := strings.Cut(url, ":"); driver == "mysql" || driver == "sqlite" {
+		return connectSQL(driver, name)
 	}
 	pool, err := pgxpool.New(context.Background(), url+"&pool_max_conns=4")
 	if err != nil {
@@ -55,7 +60,7 @@ func startRedis(t *testing.T) database {
 	r := redisServer{Redis: testserver.StartRedis(t)}
 	r.admin = redis.NewClient(&redis.Options{Addr: r.Addr, ReadTimeout: patience})
 	t.Cleanup(func() { r.admin.Close() })
-	return database{r.Addr, r.URL(), []fault{r.flushScripts, r.fill, r.pause, r.restart, r.crash}}
+	return database{r.Addr, r.URL(), farthest, slices.Concat(commonFaults, []fault{r.flushScripts, r.fill, r.pause, r.restart, r.crash})}
 }
 
 func (r redisServer) flushScripts(f *fleet, _ int, _ *rand.Rand) {
@@ -99,7 +104,7 @@ func startPostgres(t *testing.T) database {
 	if err := pgstore.New(pool).Migrate(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	return database{p.Addr, p.URL(), []fault{p.endSessions, p.lockTables, p.crash, p.loseData}}
+	return database{p.Addr, p.URL(), farthest, slices.Concat(commonFaults, []fault{p.endSessions, p.lockTables, p.crash, p.loseData})}
 }
 
 // transact runs statement in a transaction, and then calls hold before it commits.

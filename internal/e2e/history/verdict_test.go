@@ -42,6 +42,8 @@ func (f *fleet) judge(attempts []*attempt) verdict {
 	slices.SortFunc(attempts, func(a, b *attempt) int { return cmp.Compare(a.id, b.id) })
 	for _, s := range f.servers {
 		f.must(s.readJournal(attempts))
+		s.silences = append(s.silences, f.outages...)
+		slices.SortFunc(s.silences, func(a, b span) int { return cmp.Compare(a.from, b.from) })
 	}
 	v := verdict{answers: map[answer]int{}, stepAnswers: map[answer]int{}, situations: map[string]int{}, secondRuns: map[string]int{}}
 	for _, s := range situations {
