@@ -27,6 +27,7 @@ type MySQL struct {
 	t            testing.TB
 	process      *Process
 	program, dir string
+	tmp          string // its own, since a server that starts deletes the temporary tables that it finds
 	args         []string
 	databases    atomic.Int64
 }
@@ -35,7 +36,7 @@ type MySQL struct {
 // the form "name=value".
 func StartMySQL(t testing.TB, settings ...string) *MySQL {
 	t.Helper()
-	m := &MySQL{t: t, program: mysqlProgram(t), dir: dataDir(t)}
+	m := &MySQL{t: t, program: mysqlProgram(t), dir: dataDir(t), tmp: dataDir(t)}
 	if err := m.initialize(); err != nil {
 		t.Fatal(err)
 	}
@@ -58,7 +59,7 @@ func isMySQL8() bool { return os.Getenv("IDEMGEN_MYSQL") == "mysql8" }
 
 // options are those that the server shares with the program that fills its directory.
 func (m *MySQL) options() []string {
-	options := []string{"--no-defaults", "--datadir=" + m.dir, "--innodb-log-file-size=24M"}
+	options := []string{"--no-defaults", "--datadir=" + m.dir, "--tmpdir=" + m.tmp, "--innodb-log-file-size=24M"}
 	if os.Geteuid() == 0 {
 		options = append(options, "--user=root")
 	}

@@ -29,8 +29,8 @@ type dialect struct {
 	begin            func(context.Context, *sql.Conn) (restore []string, err error)
 	commit, rollback string
 
-	// lock returns the statement that keeps other stores from keys, or is nil if begin does.
-	lock func(keys []string) string
+	// lock keeps other stores from the keys that commands may change, or is nil if begin does.
+	lock func(ctx context.Context, conn *sql.Conn, commands []command) error
 	// selectRows and deleteRows touch no row of table but those of keys.
 	selectRows func(columns, table string, keys []string, lock string) string
 	deleteRows func(table string, keys []string) string

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -57,13 +58,7 @@ var mysql = dialect{
 	commit:   "COMMIT AND NO CHAIN NO RELEASE",
 	rollback: "ROLLBACK AND NO CHAIN NO RELEASE",
 
-	lock: func(keys []string) string {
-		rows := make([]string, len(keys))
-		for i, key := range keys {
-			rows[i] = "(" + literal(key) + ", '', 0)"
-		}
-		return "INSERT INTO idempotency_claims (store_key, claim, expires_at) VALUES " + strings.Join(rows, ", ") + " ON DUPLICATE KEY UPDATE expires_at = expires_at"
-	},
+	lock: lockMySQLKeys,
 	// Left to itself, MySQL reads a small table whole, and meets the locks on other keys.
 	selectRows: func(columns, table string, keys []string, lock string) string {
 		return "(SELECT " + columns + " FROM " + table + " FORCE INDEX (PRIMARY)" + whereKeys(keys) + lock + ")"
@@ -90,6 +85,36 @@ var mysql = dialect{
 		}
 		return ""
 	},
+}
+
+// lockMySQLKeys fails rather than wait for a key that is held. Its holder may be a frozen
+// process, and the batch would hold up the renewals of every other key. Only an insert can
+// wait, for at most a second, if its row has appeared since it was found absent.
+func lockMySQLKeys(ctx context.Context, conn *sql.Conn, commands []command) error {
+	var tried, absent []string
+	for _, c := range commands {
+		if c.verb != verbClaim || len(commands) == 1 { // A claim comes to a batch from a read.
+			tried = append(tried, c.key)
+		}
+	}
+	held := map[string]bool{}
+	if tried != nil {
+		var key string
+		query := "SELECT store_key FROM idempotency_claims FORCE INDEX (PRIMARY)" + whereKeys(tried) + " FOR UPDATE NOWAIT"
+		if err := eachRow(ctx, conn, query, func() { held[key] = true }, &key); err != nil {
+			return err
+		}
+	}
+	for _, c := range commands {
+		if !held[c.key] {
+			absent, held[c.key] = append(absent, "("+literal(c.key)+", '', 0)"), true
+		}
+	}
+	if absent == nil {
+		return nil
+	}
+	slices.Sort(absent) // so that two stores lock in one order
+	return execAll(ctx, conn, "INSERT INTO idempotency_claims (store_key, claim, expires_at) VALUES "+strings.Join(absent, ", ")+" ON DUPLICATE KEY UPDATE expires_at = expires_at")
 }
 
 // mysqlCode returns the number in an error of the server, which the driver prints as

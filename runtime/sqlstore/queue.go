@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 const (
@@ -115,7 +117,7 @@ func (q *queue) take(extend bool) []*call {
 	return batch
 }
 
-// prune drops the calls whose callers have left. With extend, a key's first renewal stays,
+// prune drops the calls whose callers have left. With extend, an owner's first renewal stays,
 // to lengthen the claim that it would have replaced. See [grace].
 func (q *queue) prune(extend bool) {
 	extended := map[string]bool{}
@@ -124,6 +126,8 @@ func (q *queue) prune(extend bool) {
 		case c.ctx.Err() == nil:
 			return false
 		case !extend || c.verb != verbRenew && c.verb != verbExtend || extended[c.key]:
+			return true
+		case c.verb == verbRenew && !storage.Renews(c.ctx, c.key, c.old, c.value): // A takeover must leave no trace.
 			return true
 		}
 		// Its caller may yet be listening, and must not take the extension for its renewal.

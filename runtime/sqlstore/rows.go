@@ -105,9 +105,9 @@ func (s *Store) change(ctx context.Context, conn *sql.Conn, locked bool, command
 	for _, c := range commands {
 		entries[c.key] = &entry{locked: locked}
 	}
-	keys := slices.Sorted(maps.Keys(entries)) // so that two stores lock in one order
+	keys := slices.Sorted(maps.Keys(entries))
 	if s.dialect.lock != nil {
-		if err := execAll(ctx, conn, s.dialect.lock(keys)); err != nil {
+		if err := s.dialect.lock(ctx, conn, commands); err != nil {
 			return nil, err
 		}
 	}

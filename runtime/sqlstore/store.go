@@ -99,7 +99,7 @@ func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime ti
 }
 
 // Renew implements [idempotency.Store]. On SQLite it waits for the write lock, and if ctx
-// ends first, old still gets its new lifetime as soon as that lock is free.
+// ends first, a running attempt's claim still gets its new lifetime as soon as that lock is free.
 func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifetime time.Duration) (found []byte, renewed bool, err error) {
 	// A renewal also starts a handler, on a key that is unfinished.
 	if err := s.fit(ctx, century); err != nil {

@@ -3,10 +3,13 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -23,6 +26,26 @@ func TestSQLite(t *testing.T) {
 	d := sqltest.SQLite("sqlite", "_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)")
 	t.Run("takes effect exactly once", func(t *testing.T) { sqltest.ExactlyOnce(t, d) })
 	t.Run("shares one write lock", func(t *testing.T) { sqltest.OneWriter(t, d) })
+	t.Run("migrates from many instances at once", func(t *testing.T) { migrateTogether(t, d) })
+	t.Run("a takeover that times out leaves its key as it was", func(t *testing.T) {
+		s := d.Open(t, idempotency.Config{StoreTimeout: 500 * time.Millisecond, Lease: time.Hour})
+		s.Post("a", 503, func(ctx context.Context, _ http.ResponseWriter) error {
+			idempotency.ID(ctx)
+			return errors.New("failed")
+		})
+		expiry := func() (at int64) {
+			s.Must(s.DB.QueryRow("SELECT expires_at FROM idempotency_claims").Scan(&at))
+			return at
+		}
+		before, tx := expiry(), s.Begin()
+		s.Post("a", 503, nil)
+		_ = s.Guard.Close() // so that nothing undoes the takeover
+		s.Must(tx.Rollback())
+		s.Must(s.Store.Delete(t.Context(), "b")) // which follows whatever is still queued
+		if moved := time.Duration(expiry()-before) * time.Microsecond; moved > time.Minute {
+			t.Errorf("the key lives for %v longer", moved)
+		}
+	})
 	testTables(t, sqltest.SQLite("sqlite", "_pragma=journal_mode(WAL)")) // without a busy timeout
 }
 
@@ -90,6 +113,29 @@ func TestMySQL(t *testing.T) {
 			return sqltest.Created(w)
 		})
 	})
+	t.Run("a key that a frozen store holds delays no other", func(t *testing.T) {
+		s := d.Open(t, defaults)
+		claim := []byte("claim")
+		renew := func(key string) error {
+			ctx, cancel := context.WithTimeout(t.Context(), 900*time.Millisecond) // less than a wait for a lock
+			defer cancel()
+			_, _, err := s.Store.Renew(ctx, key, claim, claim, time.Hour)
+			return err
+		}
+		for _, key := range []string{"a", "b"} {
+			_, _, err := s.Store.Claim(t.Context(), key, claim, time.Hour)
+			s.Must(err)
+		}
+		_, err := s.Begin().Exec("UPDATE idempotency_claims SET expires_at = expires_at + 1 WHERE store_key = 'a'")
+		s.Must(err)
+		var held sync.WaitGroup
+		defer held.Wait()
+		for range 10 {
+			held.Go(func() { s.Says(renew("a"), "deadline") })
+			s.Must(renew("b"))
+		}
+	})
+	t.Run("migrates from many instances at once", func(t *testing.T) { migrateTogether(t, d) })
 	t.Run("a record outlasts the server's crash", func(t *testing.T) {
 		s := d.Open(t, defaults)
 		s.Post("a", 201, s.Order)
@@ -97,6 +143,20 @@ func TestMySQL(t *testing.T) {
 		s.Post("a", 201, nil)
 		s.Post("b", 201, s.Order)
 	})
+}
+
+func migrateTogether(t *testing.T, d sqltest.Target) {
+	dsn := d.NewDSN(t)
+	var all sync.WaitGroup
+	for range 6 {
+		s := d.Join(t, dsn, defaults)
+		all.Go(func() {
+			if err := errors.Join(s.Store.Migrate(t.Context()), s.Store.Check(t.Context())); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	all.Wait()
 }
 
 func testTables(t *testing.T, d sqltest.Target) {

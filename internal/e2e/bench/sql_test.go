@@ -30,7 +30,7 @@ type sqlDatabase struct {
 }
 
 func BenchmarkSQLStoreOnMySQL(b *testing.B) {
-	server := testserver.StartMySQL(b, "innodb-flush-log-at-trx-commit=1", "innodb-buffer-pool-size=1G", "innodb-log-file-size=96M", "tmpdir="+b.TempDir())
+	server := testserver.StartMySQL(b, "innodb-flush-log-at-trx-commit=1", "innodb-buffer-pool-size=1G", "innodb-log-file-size=96M")
 	root := "root@tcp(" + server.Addr + ")/"
 	sqlDatabase{
 		name: "MySQL", newStore: sqlstore.NewMySQL,

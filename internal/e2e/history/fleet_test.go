@@ -142,16 +142,16 @@ func delayReplies(f *fleet, i int, random *rand.Rand) {
 func overload(f *fleet, _ int, random *rand.Rand) {
 	defer f.overloadedSince(now())
 	defer f.crowd.admit(load{customers: 64, working: 0.5, dawdling: 0.05}, random.Uint64())()
-	narrow(50_000, 2*lease, f.links...)
+	f.narrow(50_000, 2*lease, f.links...)
 }
 
 // narrow lets each network carry so many bytes a second for d. It gets there in two steps.
 // In one, the calls that a busy server has already sent would fill the network for this short
 // lease. No guard can take those back, and claims lapse behind them as in an outage.
-func narrow(bytesPerSecond int, d time.Duration, networks ...*link.Link) {
+func (f *fleet) narrow(bytesPerSecond int, d time.Duration, networks ...*link.Link) {
 	set := func(bytesPerSecond int) {
 		for _, network := range networks {
-			network.Throttle(bytesPerSecond)
+			network.Throttle(bytesPerSecond * f.store.bulk)
 		}
 	}
 	defer set(0)
@@ -202,7 +202,7 @@ func slowShard(f *fleet, _ int, random *rand.Rand) {
 	f.shard.DelayReplies(f.store.farthest)
 	defer f.shard.DelayReplies(0)
 	defer f.crowd.admit(load{customers: 48, working: 0.5, dawdling: 0.05}, random.Uint64())()
-	narrow(60_000, lease, f.shard)
+	f.narrow(60_000, lease, f.shard)
 }
 
 // finishTogether has many handlers end in one instant, at a distant store. As in

@@ -71,8 +71,9 @@ func startMySQL(t *testing.T) database {
 	if err = errors.Join(err, sqlstore.NewMySQL(m.admin).Migrate(t.Context())); err != nil {
 		t.Fatal(err)
 	}
-	// A claim takes about ten round trips, and may wait for as many.
-	return database{m.Addr, "mysql:service@tcp(" + m.Addr + ")/history", storeTimeout / 30,
+	// A claim takes about ten round trips, and may wait for as many. Its SQL has the key five
+	// times, in hexadecimal.
+	return database{m.Addr, "mysql:service@tcp(" + m.Addr + ")/history", storeTimeout / 30, 5,
 		slices.Concat(commonFaults, []fault{m.endSessions, m.lockTables, m.readOnly, m.crash, m.loseData})}
 }
 

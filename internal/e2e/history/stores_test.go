@@ -27,6 +27,7 @@ import (
 type database struct {
 	addr, url string
 	farthest  time.Duration // the longest round trip at which it is held to answer in time
+	bulk      int           // the bytes of a renewal, against Redis's
 	faults    []fault
 }
 
@@ -60,7 +61,7 @@ func startRedis(t *testing.T) database {
 	r := redisServer{Redis: testserver.StartRedis(t)}
 	r.admin = redis.NewClient(&redis.Options{Addr: r.Addr, ReadTimeout: patience})
 	t.Cleanup(func() { r.admin.Close() })
-	return database{r.Addr, r.URL(), farthest, slices.Concat(commonFaults, []fault{r.flushScripts, r.fill, r.pause, r.restart, r.crash})}
+	return database{r.Addr, r.URL(), farthest, 1, slices.Concat(commonFaults, []fault{r.flushScripts, r.fill, r.pause, r.restart, r.crash})}
 }
 
 func (r redisServer) flushScripts(f *fleet, _ int, _ *rand.Rand) {
@@ -104,7 +105,7 @@ func startPostgres(t *testing.T) database {
 	if err := pgstore.New(pool).Migrate(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	return database{p.Addr, p.URL(), farthest, slices.Concat(commonFaults, []fault{p.endSessions, p.lockTables, p.crash, p.loseData})}
+	return database{p.Addr, p.URL(), farthest, 1, slices.Concat(commonFaults, []fault{p.endSessions, p.lockTables, p.crash, p.loseData})}
 }
 
 // transact runs statement in a transaction, and then calls hold before it commits.

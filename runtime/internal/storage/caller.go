@@ -41,3 +41,11 @@ func Spend(ctx context.Context, key string, value []byte) []byte {
 	}
 	return CodecOf(ctx).Encode(key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
 }
+
+// Renews tells a backend whether claim, in the place of old, only goes on with the same
+// running attempt of the guard whose call has ctx.
+func Renews(ctx context.Context, key string, old, claim []byte) bool {
+	was, err := CodecOf(ctx).Decode(key, old)
+	next, nextErr := CodecOf(ctx).Decode(key, claim)
+	return err == nil && nextErr == nil && was.Attempt.Owner == next.Attempt.Owner && next.Attempt.Progress == record.Running
+}
