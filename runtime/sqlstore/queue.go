@@ -14,9 +14,10 @@ const (
 	maxBatch      = 64
 	maxBatchBytes = 256 << 10 // unless it is one call's
 
-	// rowWriters is how many batches are on their way to a database that locks rows. With
-	// two, one that waits for a row does not hold up the rest.
-	rowWriters = 2
+	// One batch at a time is the cheapest. But a call that has waited for stallTime may be
+	// behind a silent connection, so a database that locks rows then gets up to rowWriters.
+	stallTime  = 50 * time.Millisecond
+	rowWriters = 3
 
 	// batchTimeout ends a batch whose connection has gone silent.
 	batchTimeout = 5 * time.Second
@@ -47,19 +48,28 @@ type reply struct {
 func (s *Store) enqueue(ctx context.Context, c command) <-chan reply {
 	q, waiting := &s.queue, &call{command: c, ctx: ctx, reply: make(chan reply, 1)}
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	q.calls = append(q.calls, waiting)
-	if q.writers == 0 || q.writers < rowWriters && !s.dialect.oneWriter {
-		q.writers++
-		go s.writeBatches()
-	}
+	q.mu.Unlock()
+	s.addWriter(1)
 	return waiting.reply
 }
 
-// writeBatches runs until the queue is empty.
-func (s *Store) writeBatches() {
+// addWriter starts a writer for the calls that wait, unless there are so many already.
+func (s *Store) addWriter(most int) {
+	q := &s.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.calls) > 0 && q.writers < most {
+		q.writers++
+		go s.writeBatches(q.writers > 1)
+	}
+}
+
+// writeBatches runs until the queue is empty. An extra writer ends after a batch that was prompt.
+func (s *Store) writeBatches(extra bool) {
 	var pause time.Duration
-	for s.queue.goesOn(s.dialect.oneWriter) {
+	for prompt := false; s.queue.goesOn(s.dialect.oneWriter, extra && prompt); {
+		start := time.Now()
 		var batch []*call
 		began := false
 		ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
@@ -71,6 +81,7 @@ func (s *Store) writeBatches() {
 			return commands
 		})
 		cancel()
+		prompt = time.Since(start) < stallTime
 		switch {
 		case began:
 		case s.dialect.busy(err) || errors.Is(err, context.DeadlineExceeded):
@@ -91,14 +102,16 @@ func (s *Store) writeBatches() {
 	}
 }
 
-// goesOn reports whether a call is waiting. If not, the writer that asks must end.
-func (q *queue) goesOn(extend bool) bool {
+// goesOn reports whether a call is waiting for the writer that asks. If not, that must end. One
+// that may leave does so, unless it is the last.
+func (q *queue) goesOn(extend, mayLeave bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.prune(extend); len(q.calls) == 0 {
+	if q.prune(extend); len(q.calls) == 0 || mayLeave && q.writers > 1 {
 		q.writers--
+		return false
 	}
-	return len(q.calls) > 0
+	return true
 }
 
 // take removes the next batch.

@@ -19,6 +19,11 @@ func (s *Store) readKey(ctx context.Context, key string) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !s.dialect.oneWriter {
+		if e := s.readTogether(ctx, key, on.shareLock); e != nil {
+			return e, nil
+		}
+	}
 	// This comes first, so that a commit during the call shows one way or the other.
 	e := &entry{locked: s.dialect.oneWriter && s.open.has(key)}
 	for {

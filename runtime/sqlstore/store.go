@@ -39,6 +39,7 @@ type Store struct {
 	dialect *dialect
 
 	queue    queue
+	reads    reads
 	review   review
 	open     openTransactions
 	grace    grace
@@ -190,6 +191,9 @@ func (s *Store) write(ctx context.Context, c command, alone bool) (answer, error
 		return answer{}, err
 	}
 	if !alone {
+		if !s.dialect.oneWriter {
+			defer time.AfterFunc(stallTime, func() { s.addWriter(rowWriters) }).Stop()
+		}
 		select {
 		case r := <-s.enqueue(ctx, c):
 			if r.err == nil && !r.blocked {

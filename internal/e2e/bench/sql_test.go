@@ -65,7 +65,7 @@ func (d sqlDatabase) measure(b *testing.B) {
 	// A fixed number of requests keeps the small table small.
 	rate := func(addr string) func() float64 {
 		load{Addr: addr, Connections: 64, Requests: 128}.firsts(b) // opens connections
-		return func() float64 { return load{Addr: addr, Connections: 64, Requests: 600}.firsts(b).rate() }
+		return func() float64 { return load{Addr: addr, Connections: 64, Requests: 2000}.firsts(b).rate() }
 	}
 	plain, _ := d.serve(b, "plain", 0)
 	few, trim := d.serve(b, "few", fewKeys)
