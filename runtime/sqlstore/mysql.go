@@ -91,7 +91,7 @@ var mysql = dialect{
 // process, and the batch would hold up the renewals of every other key. Only an insert can
 // wait, for at most a second, if its row has appeared since it was found absent.
 func lockMySQLKeys(ctx context.Context, conn *sql.Conn, commands []command) error {
-	var tried, absent []string
+	var tried []string
 	for _, c := range commands {
 		if c.verb != verbClaim || len(commands) == 1 { // A claim comes to a batch from a read.
 			tried = append(tried, c.key)
@@ -105,16 +105,25 @@ func lockMySQLKeys(ctx context.Context, conn *sql.Conn, commands []command) erro
 			return err
 		}
 	}
+	// Two stores insert in one order.
+	commands = slices.SortedStableFunc(slices.Values(commands), func(a, b command) int { return strings.Compare(a.key, b.key) })
+	var absent changes
 	for _, c := range commands {
-		if !held[c.key] {
-			absent, held[c.key] = append(absent, "("+literal(c.key)+", '', 0)"), true
+		switch {
+		case held[c.key]:
+		case c.verb == verbClaim && len(commands) > 1: // Its row is its lock. Beside a record it never counts.
+			absent.add(c.key, row{value: c.value, left: min(c.lifetime, century), changed: true}, mysqlNow)
+		default:
+			absent.rows = append(absent.rows, "("+literal(c.key)+", '', 0)")
 		}
+		held[c.key] = true
 	}
-	if absent == nil {
+	if absent.rows == nil {
 		return nil
 	}
-	slices.Sort(absent) // so that two stores lock in one order
-	return execAll(ctx, conn, "INSERT INTO idempotency_claims (store_key, claim, expires_at) VALUES "+strings.Join(absent, ", ")+" ON DUPLICATE KEY UPDATE expires_at = expires_at")
+	_, err := conn.ExecContext(ctx, "INSERT INTO idempotency_claims (store_key, claim, expires_at) VALUES "+strings.Join(absent.rows, ", ")+
+		" ON DUPLICATE KEY UPDATE expires_at = expires_at", absent.values...)
+	return err
 }
 
 // mysqlCode returns the number in an error of the server, which the driver prints as
