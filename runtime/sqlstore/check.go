@@ -37,8 +37,9 @@ type setUp struct {
 
 // A review keeps the setUp current.
 type review struct {
-	last atomic.Pointer[setUp]
-	turn chan struct{} // is held while it is read
+	last  atomic.Pointer[setUp]
+	turn  chan struct{} // is held while it is read
+	ahead atomic.Bool   // it is being read before it is due
 }
 
 // Check reports whether the store can work and keeps what it is given: the database takes
@@ -72,6 +73,14 @@ func (s *Store) fit(ctx context.Context, maxAge time.Duration) (err error) {
 	on := s.review.last.Load()
 	if on == nil || on.fault(ctx) != nil {
 		maxAge = retryInterval
+	} else if time.Since(on.read) > reviewInterval/2 && s.review.ahead.CompareAndSwap(false, true) {
+		// That takes a dozen round trips, which no claim of a busy service should wait for.
+		go func() {
+			defer s.review.ahead.Store(false)
+			ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
+			defer cancel()
+			_, _ = s.inspect(ctx, reviewInterval/2) // If it fails, a claim tries again.
+		}()
 	}
 	if on, err = s.inspect(ctx, maxAge); err != nil {
 		return err
