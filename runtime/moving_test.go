@@ -170,7 +170,7 @@ func TestMovingReplayCopiesTheRecordWithItsTime(t *testing.T) {
 }
 
 func TestMovingTakeoverLeavesAKeyWholeInTheOtherStore(t *testing.T) {
-	atEachStage(t, func(t *testing.T, m *move) {
+	atEachStage(t, func(_ *testing.T, m *move) {
 		m.want(m.lone, m.failAfterStep, 0, errMoveFault)
 		m.want(m.moving, m.failAfterStep, 0, errMoveFault)
 		m.wantResumed(m.on(m.other))
@@ -395,7 +395,7 @@ func TestTransactionsFailThroughAMovingStoreWithTheReason(t *testing.T) {
 	atEachStage(t, func(t *testing.T, m *move) {
 		var errs []error
 		write := func(string, []byte, []byte, time.Duration) error { return nil }
-		result := func(ctx context.Context) (int32, error) {
+		result := func(ctx context.Context) (int32, error) { //nolint:unparam // it is a step's function
 			errs = append(errs, idempotency.ResultWith(ctx, m.own, int32(1), write))
 			return 1, nil
 		}

@@ -32,9 +32,9 @@ const (
 	mysqlNow = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
 
 	// The server ends the transaction of a store that is frozen or cut off after
-	// wait_timeout, and so frees its keys.
+	// wait_timeout, which is the shortest there is, and so frees its keys for their owners' renewals.
 	limitSession = `SET @idempotency_idle = @@SESSION.wait_timeout, @idempotency_lock = @@SESSION.innodb_lock_wait_timeout,
-		SESSION wait_timeout = 5, SESSION innodb_lock_wait_timeout = 1`
+		SESSION wait_timeout = 1, SESSION innodb_lock_wait_timeout = 1`
 	restoreSession = `SET SESSION wait_timeout = @idempotency_idle, SESSION innodb_lock_wait_timeout = @idempotency_lock`
 
 	toPrimary = "connect to the primary rather than a replica, in a session that is not read-only"

@@ -106,8 +106,38 @@ func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifeti
 	if err := s.fit(ctx, century); err != nil {
 		return nil, false, s.explain(err)
 	}
-	a, err := s.write(ctx, command{verb: verbRenew, key: key, old: old, value: claim, lifetime: lifetime}, false)
+	c := command{verb: verbRenew, key: key, old: old, value: claim, lifetime: lifetime}
+	var a answer
+	decided := false
+	if !s.dialect.oneWriter {
+		a, decided, err = s.renewAtOnce(ctx, c)
+	}
+	if !decided && (err == nil || s.dialect.busy(err)) {
+		a, err = s.write(ctx, c, !s.dialect.oneWriter)
+	}
 	return a.value, a.done, s.explain(err)
+}
+
+// renewAtOnce swaps a live claim in one statement, so a lease depends on no batch, and no row
+// is locked while the server waits for the network. A read then shows whether that claim counts.
+func (s *Store) renewAtOnce(ctx context.Context, c command) (a answer, decided bool, err error) {
+	update := fmt.Sprintf("UPDATE idempotency_claims SET claim = ?, expires_at = %[1]s + %[2]d WHERE store_key = %[3]s AND claim = ? AND expires_at > %[1]s",
+		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
+	swapped, err := changedRow(s.db.ExecContext(ctx, update, hide(c.value), hide(c.old)))
+	if err != nil {
+		return answer{}, false, err
+	}
+	e, err := s.readKey(ctx, c.key)
+	if err != nil {
+		return answer{}, false, err
+	}
+	if swapped && e.record.value == nil {
+		return answer{done: true}, true, nil
+	}
+	if a = e.apply(c); a.done {
+		return answer{}, false, nil
+	}
+	return a, true, nil
 }
 
 // Complete implements [idempotency.Store]. If a transaction that was given to
@@ -131,12 +161,14 @@ func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, 
 // Release implements [idempotency.Store].
 func (s *Store) Release(ctx context.Context, key string, claim []byte) error {
 	c := command{verb: verbRelease, key: key, old: claim}
-	if s.dialect.oneWriter {
-		if s.open.has(key) { // The caller may be the one who is to end that transaction.
-			s.enqueue(context.Background(), c)
-			return nil
-		}
-		if _, decided, _ := s.peek(ctx, c); decided { // A commit takes the claim with it.
+	if s.dialect.oneWriter && s.open.has(key) { // The caller may be the one who is to end that transaction.
+		s.enqueue(context.Background(), c)
+		return nil
+	}
+	// The key may be another's, whose renewals a lock would hold up. On SQLite a commit takes
+	// the claim with it, and on MySQL it leaves it.
+	if s.dialect.oneWriter || !s.open.wrote(key) {
+		if _, decided, _ := s.peek(ctx, c); decided {
 			return nil
 		}
 	}

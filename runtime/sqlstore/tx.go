@@ -116,6 +116,12 @@ func (o *openTransactions) add(key string, tx *sql.Tx) {
 	o.byKey.Store(key, openTransaction{weak.Make(tx), time.Now()})
 }
 
+// wrote reports whether a transaction has lately written key's record. It may have ended.
+func (o *openTransactions) wrote(key string) bool {
+	_, ok := o.byKey.Load(key)
+	return ok
+}
+
 // has reports whether key's record is in a transaction that is still open.
 func (o *openTransactions) has(key string) bool {
 	open, ok := o.byKey.Load(key)
