@@ -29,6 +29,7 @@ type command struct {
 	key        string
 	old, value []byte
 	lifetime   time.Duration
+	abandoned  <-chan struct{} // is closed when the caller of a batch has left
 }
 
 // An answer is what became of a command.

@@ -34,8 +34,10 @@ const (
 	// The server ends the transaction of a store that is frozen or cut off after
 	// wait_timeout, which is the shortest there is, and so frees its keys for their owners' renewals.
 	limitSession = `SET @idempotency_idle = @@SESSION.wait_timeout, @idempotency_lock = @@SESSION.innodb_lock_wait_timeout,
+		@idempotency_send = @@SESSION.net_write_timeout, SESSION net_write_timeout = 1,
 		SESSION wait_timeout = 1, SESSION innodb_lock_wait_timeout = 1`
-	restoreSession = `SET SESSION wait_timeout = @idempotency_idle, SESSION innodb_lock_wait_timeout = @idempotency_lock`
+	restoreSession = `SET SESSION wait_timeout = @idempotency_idle, SESSION innodb_lock_wait_timeout = @idempotency_lock,
+		SESSION net_write_timeout = @idempotency_send`
 
 	toPrimary = "connect to the primary rather than a replica, in a session that is not read-only"
 )

@@ -46,12 +46,13 @@ type reply struct {
 
 // enqueue has c carried out in a batch, unless ctx ends first.
 func (s *Store) enqueue(ctx context.Context, c command) <-chan reply {
-	q, waiting := &s.queue, &call{command: c, ctx: ctx, reply: make(chan reply, 1)}
+	c.abandoned = ctx.Done()
+	q, replies := &s.queue, make(chan reply, 1)
 	q.mu.Lock()
-	q.calls = append(q.calls, waiting)
+	q.calls = append(q.calls, &call{command: c, ctx: ctx, reply: replies})
 	q.mu.Unlock()
 	s.addWriter(1)
-	return waiting.reply
+	return replies
 }
 
 // addWriter starts a writer for the calls that wait, unless there are so many already.

@@ -9,6 +9,10 @@ import (
 	"time"
 )
 
+// maxSharedBytes bounds a value in a shared read, so that the result fits a socket's buffers.
+// The server holds the keys' locks until it has sent that, also to a frozen process.
+const maxSharedBytes = 2 << 10
+
 // reads gathers the keys that are to be read while a read is on its way. MySQL takes longer
 // to parse a statement than to find a key.
 type reads struct {
@@ -24,7 +28,7 @@ type sharedRead struct {
 }
 
 // readTogether returns key's entry from a read that it shares with others. It returns nil if
-// that is slow, or has failed, as it does for any one key that is locked.
+// that is slow, or has failed, as it does for any one key that is locked, or if key's value is large.
 func (s *Store) readTogether(ctx context.Context, key, lock string) *entry {
 	r := &s.reads
 	r.mu.Lock()
@@ -44,8 +48,8 @@ func (s *Store) readTogether(ctx context.Context, key, lock string) *entry {
 
 	select {
 	case <-shared.done:
-		if shared.err == nil {
-			return new(*shared.entries[key])
+		if e := *shared.entries[key]; shared.err == nil && e.claim.stored == (e.claim.value != nil) && e.record.stored == (e.record.value != nil) {
+			return &e
 		}
 	case <-time.After(stallTime):
 	case <-ctx.Done():
@@ -65,7 +69,7 @@ func (s *Store) readShared(lock string) {
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
 		shared.err = s.withConn(ctx, func(ctx context.Context, conn *sql.Conn) error {
-			return s.readRows(ctx, conn, shared.entries, slices.Collect(maps.Keys(shared.entries)), lock)
+			return s.readRows(ctx, conn, shared.entries, slices.Collect(maps.Keys(shared.entries)), lock, maxSharedBytes)
 		})
 		cancel()
 		close(shared.done)

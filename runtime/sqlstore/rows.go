@@ -28,7 +28,7 @@ func (s *Store) readKey(ctx context.Context, key string) (*entry, error) {
 	e := &entry{locked: s.dialect.oneWriter && s.open.has(key)}
 	for {
 		err := s.withConn(ctx, func(ctx context.Context, conn *sql.Conn) error {
-			return s.readRows(ctx, conn, map[string]*entry{key: e}, []string{key}, on.shareLock)
+			return s.readRows(ctx, conn, map[string]*entry{key: e}, []string{key}, on.shareLock, 0)
 		})
 		// SQLite keeps readers out only while a connection opens or closes the log.
 		if !s.dialect.oneWriter || !s.dialect.busy(err) || !sleep(ctx, time.Millisecond) {
@@ -37,11 +37,16 @@ func (s *Store) readKey(ctx context.Context, key string) (*entry, error) {
 	}
 }
 
-// readRows fills the entries of keys from both tables, in one statement.
-func (s *Store) readRows(ctx context.Context, conn *sql.Conn, entries map[string]*entry, keys []string, lock string) error {
-	d := s.dialect
-	query := d.selectRows("0, store_key, claim, expires_at - "+d.now, claimsTable, keys, lock) + " UNION ALL " +
-		d.selectRows("1, store_key, record, expires_at - "+d.now, recordsTable, keys, lock)
+// readRows fills the entries of keys from both tables, in one statement. Unless most is 0, a
+// row with more bytes than that comes without its value.
+func (s *Store) readRows(ctx context.Context, conn *sql.Conn, entries map[string]*entry, keys []string, lock string, most int) error {
+	d, claim, record := s.dialect, "claim", "record"
+	if most > 0 {
+		const bounded = "CASE WHEN length(%[1]s) <= %[2]d THEN %[1]s END"
+		claim, record = fmt.Sprintf(bounded, claim, most), fmt.Sprintf(bounded, record, most)
+	}
+	query := d.selectRows("0, store_key, "+claim+", expires_at - "+d.now, claimsTable, keys, lock) + " UNION ALL " +
+		d.selectRows("1, store_key, "+record+", expires_at - "+d.now, recordsTable, keys, lock)
 	var (
 		isRecord bool
 		key      string
@@ -121,7 +126,7 @@ func (s *Store) change(ctx context.Context, conn *sql.Conn, locked bool, command
 	if locked {
 		lock = ""
 	}
-	switch err := s.readRows(ctx, conn, entries, keys, lock); {
+	switch err := s.readRows(ctx, conn, entries, keys, lock, 0); {
 	case lock != "" && s.dialect.busy(err):
 		return nil, fmt.Errorf("%w: %w", errRecordLocked, err)
 	case err != nil:
@@ -130,6 +135,14 @@ func (s *Store) change(ctx context.Context, conn *sql.Conn, locked bool, command
 
 	answers := make([]answer, len(commands))
 	for i, c := range commands {
+		select {
+		case <-c.abandoned:
+			if c.verb == verbComplete { // Its key may have been deleted since.
+				answers[i].blocked = true
+				continue
+			}
+		default:
+		}
 		answers[i] = entries[c.key].apply(c)
 	}
 	var claims, records changes

@@ -102,9 +102,11 @@ func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime ti
 // Renew implements [idempotency.Store]. On SQLite it waits for the write lock, and if ctx
 // ends first, a running attempt's claim still gets its new lifetime as soon as that lock is free.
 func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifetime time.Duration) (found []byte, renewed bool, err error) {
-	// A renewal also starts a handler, on a key that is unfinished.
-	if err := s.fit(ctx, century); err != nil {
-		return nil, false, s.explain(err)
+	// A takeover starts a handler, as a claim does. One that is running must keep its key.
+	if !storage.Renews(ctx, key, old, claim) {
+		if err := s.fit(ctx, century); err != nil {
+			return nil, false, s.explain(err)
+		}
 	}
 	c := command{verb: verbRenew, key: key, old: old, value: claim, lifetime: lifetime}
 	var a answer
@@ -190,8 +192,16 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 func (s *Store) Lookup(ctx context.Context, key string) (value []byte, expires time.Duration, err error) {
 	c := command{verb: verbLookup, key: key}
 	a, _, err := s.peek(ctx, c)
-	if s.dialect.busy(err) {
+	switch {
+	case s.dialect.busy(err):
 		a, err = s.write(ctx, c, true)
+	case err == nil && s.dialect.oneWriter && !a.pending && s.open.wrote(key):
+		// A transaction counts as ended before its commit shows. It has the write lock until then.
+		if s.hasRecord(ctx, key) {
+			a, _, err = s.peek(ctx, c)
+		} else if a, err = s.write(ctx, c, false); err == nil {
+			s.open.forgetEnded(key)
+		}
 	}
 	if a.pending {
 		return a.value, a.left, errPending

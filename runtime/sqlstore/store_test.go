@@ -113,6 +113,16 @@ func TestMySQL(t *testing.T) {
 			return sqltest.Created(w)
 		})
 	})
+	t.Run("a running handler goes on when new keys are refused", func(t *testing.T) {
+		s := d.Open(t, defaults)
+		s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+			s.Exec("SET GLOBAL innodb_flush_log_at_trx_commit = 2")
+			defer s.Exec("SET GLOBAL innodb_flush_log_at_trx_commit = 1")
+			s.Says(s.Store.Check(ctx), "flush_log")
+			s.Must(idempotency.Keep(ctx))
+			return sqltest.Created(w)
+		})
+	})
 	t.Run("a key that a frozen store holds delays no other", func(t *testing.T) {
 		s := d.Open(t, defaults)
 		claim := []byte("claim")

@@ -133,8 +133,14 @@ func (o *openTransactions) has(key string) bool {
 			return true
 		}
 	}
-	o.byKey.CompareAndDelete(key, open)
 	return false
+}
+
+// forgetEnded forgets key's transaction, unless that is open.
+func (o *openTransactions) forgetEnded(key string) {
+	if open, ok := o.byKey.Load(key); ok && !o.has(key) {
+		o.byKey.CompareAndDelete(key, open)
+	}
 }
 
 // endOlder rolls back those that wrote their record more than age ago.

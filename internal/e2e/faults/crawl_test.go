@@ -23,7 +23,7 @@ func TestStoreThatSlowsToACrawlStillTakesEveryRecord(t *testing.T) {
 			mu      sync.Mutex
 			perCall = time.Millisecond
 			free    time.Time                // when the store has served all that was sent
-			claimed = map[string]time.Time{} // by key
+			claimed = map[string]time.Time{} // or last renewed, by key
 			lapsed  int
 		)
 		store := tapInto(memoryStore(t))
@@ -35,12 +35,14 @@ func TestStoreThatSlowsToACrawlStillTakesEveryRecord(t *testing.T) {
 			time.Sleep(wait)
 			mu.Lock()
 			defer mu.Unlock()
-			if v == claims {
+			since, held := claimed[key]
+			if held && (v == renewals || v == completes) && time.Since(since) > lease {
+				lapsed++
+			}
+			if v == claims || held && v == renewals {
 				claimed[key] = time.Now()
-			} else if since, ok := claimed[key]; ok && v == completes {
-				if delete(claimed, key); time.Since(since) > lease {
-					lapsed++
-				}
+			} else if v == completes {
+				delete(claimed, key)
 			}
 			return send()
 		}
@@ -71,7 +73,7 @@ func TestStoreThatSlowsToACrawlStillTakesEveryRecord(t *testing.T) {
 		time.Sleep(time.Hour) // for all that is still on its way
 
 		if lapsed > 0 {
-			t.Errorf("%d records came after their claims had lapsed", lapsed)
+			t.Errorf("%d records and renewals came after their claims had lapsed", lapsed)
 		}
 		if served < best*8/10 {
 			t.Errorf("%d requests ran in a minute, and the store can take %d", served, best)
