@@ -83,8 +83,16 @@ func (g *gate) enter(ctx context.Context, class Class, weight int) (*ticket, err
 	if g.running == 0 && t.arrived.Sub(g.lastEnd) > g.timeout { // all that is known is stale
 		g.limit, g.latency, g.pace = firstLimit, 0, 0
 	}
-	// While calls hang, one more now and then finds out whether the store is back.
-	if g.first(class) == nil && g.fits(t, t.arrived) || t.arrived.Sub(g.lastStart) > g.timeout/2 && g.silent(t.arrived) {
+	// While calls hang, one more now and then finds out whether the store is back. A slow store
+	// may yet carry it out, so it is begun work if any waits.
+	pause := min(max(t.arrived.Sub(g.lastAnswer)/4, g.timeout/2), g.timeout)
+	probes := t.arrived.Sub(g.lastStart) > pause && g.silent(t.arrived)
+	if begun := g.first(Finish); probes && begun != nil {
+		g.start(begun, t.arrived)
+		g.dequeue(begun, nil)
+		probes = false
+	}
+	if probes || g.first(class) == nil && g.fits(t, t.arrived) {
 		g.start(t, t.arrived)
 		g.mu.Unlock()
 		return t, nil
@@ -142,6 +150,10 @@ func (g *gate) leave(t *ticket, end callEnd) {
 	case end == timedOut && now.Sub(g.lastPrompt) > g.timeout/2:
 		// Calls that have timed out still cost a slow store time, so it gets ever fewer.
 		g.limit, g.latency = max(g.limit/2, 1), 0
+		if begun := g.first(Finish); begun != nil && g.running == 0 { // or else new work would take its place
+			g.start(begun, now)
+			g.dequeue(begun, nil)
+		}
 		for next := g.first(Fresh); next != nil && g.silent(now); next = g.first(Fresh) {
 			g.dequeue(next, errStalled)
 		}
