@@ -16,7 +16,7 @@ STORES := $(addprefix github.com/idemgen/idemgen/runtime/,redisstore pgstore)
 
 # Tests both modules against real servers; here a missing server is a failure. Packages
 # that mostly compile and compute get the time that those with leases leave, and the fault
-# tests, whose leases are shortest, run beside no other such package.
+# and history tests, whose leases are shortest, run beside no other such package.
 test:
 	@$(MAKE) --no-print-directory -j2 test-timed test-compiling
 
@@ -27,7 +27,8 @@ test-compiling: servers
 
 test-timed: servers
 	@cd internal/e2e && $(GO_TEST) ./faults/...
-	@cd internal/e2e && $(GO_TEST) $$(go list ./... | grep -vE '$(COMPILING)|/faults') $(STORES)
+	@cd internal/e2e && $(GO_TEST) ./history
+	@cd internal/e2e && $(GO_TEST) $$(go list ./... | grep -vE '$(COMPILING)|/faults|/history') $(STORES)
 	@$(GO_TEST) $$(go list ./... | grep -vE '$(COMPILING)')
 
 test-newest-clients: servers

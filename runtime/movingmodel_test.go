@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,9 +32,10 @@ type moveHistory struct {
 }
 
 type delivery struct {
-	id    int
-	dead  bool
-	ended bool
+	id int
+
+	// The guard goes on in the background with what has failed, and reads these.
+	dead, ended atomic.Bool
 }
 
 func TestMovingAndLoneInstancesNeverBothRunAKey(t *testing.T) {
@@ -67,16 +69,20 @@ func (h *moveHistory) note(d *delivery, what ...any) {
 func (h *moveHistory) deliver(depth int) {
 	h.deliveries++
 	d := &delivery{id: h.deliveries}
+	turn := make(chan struct{}, 1) // The guard looks up several steps at once.
 	hook := func(name string, store idempotency.Store) idempotency.Store {
 		return &hookedStore{store, func(_ context.Context, method string) error {
-			if d.dead || d.ended {
+			turn <- struct{}{}
+			defer func() { <-turn }()
+			if d.dead.Load() || d.ended.Load() {
 				return errMoveFault
 			}
 			if depth < 2 && h.random.IntN(12) == 0 {
 				h.deliver(depth + 1)
 			}
-			if d.dead = method != "Lookup" && h.random.IntN(10) == 0; d.dead {
+			if method != "Lookup" && h.random.IntN(10) == 0 {
 				h.note(d, "dies")
+				d.dead.Store(true)
 				return errMoveFault
 			}
 			h.note(d, method, name)
@@ -91,8 +97,8 @@ func (h *moveHistory) deliver(depth int) {
 	}
 	result, _, err := idempotency.Do(h.t.Context(), guard, h.job, func(ctx context.Context) (int, error) { return h.work(ctx, d) })
 	h.note(d, "gets", result, err)
-	d.ended = true
-	if _ = guard.Close(); err != nil || d.dead {
+	d.ended.Store(true)
+	if _ = guard.Close(); err != nil || d.dead.Load() {
 		return
 	}
 	if h.answer != 0 && h.answer != result {
@@ -104,7 +110,7 @@ func (h *moveHistory) deliver(depth int) {
 func (h *moveHistory) work(ctx context.Context, d *delivery) (int, error) {
 	h.note(d, "runs")
 	for _, other := range h.working {
-		if !other.dead {
+		if !other.dead.Load() {
 			h.t.Errorf("%d runs beside %d", d.id, other.id)
 		}
 	}
@@ -127,7 +133,7 @@ func (h *moveHistory) work(ctx context.Context, d *delivery) (int, error) {
 			}
 			return d.id, nil
 		})
-		if ran && (name == "kept" || !d.dead) {
+		if ran && (name == "kept" || !d.dead.Load()) {
 			h.stepRuns[name]++
 		}
 		if err != nil && !errors.Is(err, idempotency.ErrSpent) {

@@ -23,8 +23,9 @@ var (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	node.Main(newServer)
-	// A trial spends most of its time waiting for a fault to pass.
-	if err := flag.Set("test.parallel", "5"); err != nil {
+	// A trial spends most of its time waiting for a fault to pass. But each has three
+	// processes, and with more of them two cores answer no call within its timeout.
+	if err := flag.Set("test.parallel", "2"); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()
