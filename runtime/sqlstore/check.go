@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/idemgen/idemgen/runtime/internal/storage"
+	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
 const (
@@ -128,7 +129,7 @@ func (s *Store) inspect(ctx context.Context, maxAge time.Duration) (on *setUp, e
 // whileBusy calls f with a connection, and again as long as another transaction is in its way.
 func (s *Store) whileBusy(ctx context.Context, f func(context.Context, *sql.Conn) error) error {
 	for {
-		if err := s.withConn(ctx, f); !s.dialect.busy(err) || !sleep(ctx, maxPoll) {
+		if err := s.withConn(ctx, f); !s.dialect.busy(err) || !wire.Sleep(ctx, maxPoll) {
 			return err
 		}
 	}

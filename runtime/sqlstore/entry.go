@@ -51,6 +51,9 @@ type row struct {
 
 func (r *row) live() bool { return r.value != nil && r.left > 0 }
 
+// whole is false for a row that was read without its value.
+func (r *row) whole() bool { return r.stored == (r.value != nil) }
+
 func (r *row) set(value []byte, lifetime time.Duration) {
 	r.value, r.left, r.changed = value, min(lifetime, century), true
 }

@@ -48,8 +48,8 @@ func (s *Store) readTogether(ctx context.Context, key, lock string) *entry {
 
 	select {
 	case <-shared.done:
-		if e := *shared.entries[key]; shared.err == nil && e.claim.stored == (e.claim.value != nil) && e.record.stored == (e.record.value != nil) {
-			return &e
+		if e := shared.entries[key]; shared.err == nil && e.claim.whole() && e.record.whole() {
+			return new(*e) // Others may have asked for the same key.
 		}
 	case <-time.After(stallTime):
 	case <-ctx.Done():

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
 var errRecordLocked = errors.New("another transaction holds a record's row")
@@ -31,7 +33,7 @@ func (s *Store) readKey(ctx context.Context, key string) (*entry, error) {
 			return s.readRows(ctx, conn, map[string]*entry{key: e}, []string{key}, on.shareLock, 0)
 		})
 		// SQLite keeps readers out only while a connection opens or closes the log.
-		if !s.dialect.oneWriter || !s.dialect.busy(err) || !sleep(ctx, time.Millisecond) {
+		if !s.dialect.oneWriter || !s.dialect.busy(err) || !wire.Sleep(ctx, time.Millisecond) {
 			return e, err
 		}
 	}

@@ -17,6 +17,7 @@ import (
 
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/internal/storage"
+	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
 const (
@@ -120,37 +121,22 @@ func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifeti
 	return a.value, a.done, s.explain(err)
 }
 
-// renewAtOnce swaps a live claim in one statement, so a lease depends on no batch, and no row
-// is locked while the server waits for the network. A read then shows whether that claim counts.
-func (s *Store) renewAtOnce(ctx context.Context, c command) (a answer, decided bool, err error) {
-	update := fmt.Sprintf("UPDATE idempotency_claims SET claim = ?, expires_at = %[1]s + %[2]d WHERE store_key = %[3]s AND claim = ? AND expires_at > %[1]s",
-		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
-	swapped, err := changedRow(s.db.ExecContext(ctx, update, hide(c.value), hide(c.old)))
-	if err != nil {
-		return answer{}, false, err
-	}
-	e, err := s.readKey(ctx, c.key)
-	if err != nil {
-		return answer{}, false, err
-	}
-	if swapped && e.record.value == nil {
-		return answer{done: true}, true, nil
-	}
-	if a = e.apply(c); a.done {
-		return answer{}, false, nil
-	}
-	return a, true, nil
-}
-
 // Complete implements [idempotency.Store]. If a transaction that was given to
 // [Store.CompleteTx] is still open, Complete waits for it to end.
-func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, ttl time.Duration) error {
+func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, ttl time.Duration) (err error) {
 	// No limit bounds a response's headers.
 	if on := s.review.last.Load(); on != nil && on.maxPacket > 0 && int64(len(record)) > on.maxPacket/2-2*maxKeyBytes {
 		storage.Notice(ctx, "a record is too large for MySQL, so its key is spent", errors.New("raise max_allowed_packet"))
 		record = storage.Spend(ctx, key, record)
 	}
-	a, err := s.write(ctx, command{verb: verbComplete, key: key, old: claim, value: record, lifetime: ttl}, false)
+	c := command{verb: verbComplete, key: key, old: claim, value: record, lifetime: ttl}
+	var a answer
+	if !s.dialect.oneWriter && !s.open.wrote(key) {
+		a.done, err = s.completeAtOnce(ctx, c)
+	}
+	if !a.done && (err == nil || s.dialect.busy(err)) {
+		a, err = s.write(ctx, c, false)
+	}
 	switch {
 	case err == nil && !a.done:
 		return idempotency.ErrClaimLost
@@ -253,7 +239,7 @@ func (s *Store) write(ctx context.Context, c command, alone bool) (answer, error
 		case !s.dialect.busy(err):
 			return a, err
 		}
-		if !sleep(ctx, pause) {
+		if !wire.Sleep(ctx, pause) {
 			return answer{}, fmt.Errorf("%w: %w", err, ctx.Err())
 		}
 	}
@@ -268,14 +254,4 @@ func (s *Store) explain(err error) error {
 		return fmt.Errorf("sqlstore: %w; %s", err, remedy)
 	}
 	return fmt.Errorf("sqlstore: %w", err)
-}
-
-// sleep reports whether d has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"strings"
@@ -145,6 +146,27 @@ func TestMySQL(t *testing.T) {
 			s.Must(renew("b"))
 		}
 	})
+	t.Run("a record does not wait behind new keys", func(t *testing.T) {
+		s := d.Open(t, defaults)
+		_, _, err := s.Store.Claim(t.Context(), "a", []byte("claim"), time.Hour)
+		s.Must(err)
+		s.Exec("CREATE TRIGGER slow BEFORE INSERT ON idempotency_claims FOR EACH ROW DO GET_LOCK('slow', 60), RELEASE_LOCK('slow')")
+		holder := s.Begin()
+		_, err = holder.Exec("DO GET_LOCK('slow', 0)")
+		s.Must(err)
+		var claims sync.WaitGroup
+		for stuck, n := 0, 0; stuck < 3; n++ { // which is every batch that the store runs at once
+			claims.Go(func() { _, _, _ = s.Store.Claim(t.Context(), fmt.Sprint(n), []byte("claim"), time.Hour) })
+			s.Must(s.DB.QueryRow("SELECT count(*), SLEEP(0.05) FROM information_schema.processlist WHERE state = 'User lock'").Scan(&stuck, new(int)))
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		completed := s.Store.Complete(ctx, "a", []byte("claim"), []byte("record"), time.Hour)
+		_, err = holder.Exec("DO RELEASE_LOCK('slow')")
+		claims.Wait()
+		s.Must(errors.Join(completed, err))
+		s.Count("idempotency_records", 1)
+	})
 	t.Run("migrates from many instances at once", func(t *testing.T) { migrateTogether(t, d) })
 	t.Run("a record outlasts the server's crash", func(t *testing.T) {
 		s := d.Open(t, defaults)
@@ -200,4 +222,30 @@ func testTables(t *testing.T, d sqltest.Target) {
 		s.Post("a", 201, s.Order)
 		s.Count("orders", 1)
 	})
+}
+
+func TestMySQLReplicaReplaysAndStartsNothing(t *testing.T) {
+	t.Parallel()
+	source := testserver.StartMySQL(t, "server-id=1", "log-bin=log")
+	replica := testserver.StartMySQL(t, "server-id=2", "read-only=1", "replicate-ignore-db=test")
+	d := sqltest.Target{Driver: "mysql", NewDSN: func(t *testing.T) string { return source.NewDatabase(t) }}
+	s := d.Open(t, defaults)
+	s.Post("done", 201, s.Order)
+
+	root := d.Join(t, replica.DSN(), defaults)
+	host, port, _ := strings.Cut(source.Addr, ":")
+	change := fmt.Sprintf("CHANGE MASTER TO MASTER_HOST = '%s', MASTER_PORT = %s, MASTER_USER = 'root'", host, port)
+	if os.Getenv("IDEMGEN_MYSQL") == "mysql8" {
+		change = strings.NewReplacer("MASTER TO", "REPLICATION SOURCE TO", "MASTER_", "SOURCE_").Replace(change)
+	}
+	root.Exec(change)
+	root.Exec("START REPLICA")
+	later := d.Join(t, strings.Replace(s.DSN, source.Addr, replica.Addr, 1), defaults)
+	for start, rows := time.Now(), 0; rows == 0; time.Sleep(20 * time.Millisecond) {
+		if err := later.DB.QueryRow("SELECT count(*) FROM orders").Scan(&rows); time.Since(start) > time.Minute {
+			t.Fatal("the replica does not catch up:", err)
+		}
+	}
+	later.Refuses("read-only")
+	later.Post("done", 201, nil)
 }

@@ -96,9 +96,6 @@ func TestHistoryUnderFaultsFitsTheModel(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) database{"redis": startRedis, "postgres": startPostgres, "mysql": startMySQL, "sqlite": startSQLite} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if name == "mysql" && *faults == 0 {
-				t.Skip("known fault: under overload a MySQL claim can lapse within this check's lease; run it with -faults 16")
-			}
 			tr := trial{store: start(t), loads: []load{gentle, brisk}, requests: *requests}
 			tr.deck = tr.store.faults
 			if tr.faults = cmp.Or(*faults, len(tr.deck)); *requests > 0 {

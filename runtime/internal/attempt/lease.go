@@ -14,10 +14,11 @@ import (
 type lease struct {
 	confirmed  time.Time // the store's lease began no earlier
 	until      time.Time // when renewals end, so that a hung handler frees its key
-	recordSent time.Time // when a record that has waited last left for the store
+	recordSent time.Time // when a large record last left for the store
 	timer      *time.Timer
 	renewals   int     // those that are on their way
 	storing    storing // what is still to be stored, of a key that is finished
+	large      bool    // its record costs more than a renewal
 	lost       bool    // another attempt has taken the key
 
 	// Changes that come together share a swap. The holder of the turn makes it, and
@@ -82,7 +83,7 @@ func (a *Attempt) renew() {
 	a.lease.renewals--
 }
 
-// timeForRecord returns how long a renewal waits for a record that may be on its way. If it
+// timeForRecord returns how long a renewal waits for a large record that may be on its way. If it
 // overtook that, the record would find another claim than it expects, and be sent again.
 func (a *Attempt) timeForRecord() time.Duration {
 	a.mu.Lock()

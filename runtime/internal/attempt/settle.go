@@ -24,6 +24,7 @@ func (a *Attempt) Complete(r record.Record) wire.Outcome {
 	w := a.letGo(finished, storage.Record)
 	w.Value, w.Lifetime, w.Rivalled = a.encode(&r), w.Attempt.TTL, a.committed == nil
 	if w.Latest = a.latest; w.Large() {
+		a.lease.large = true
 		a.goOnRenewing(queued)
 	}
 	a.mu.Unlock()
@@ -47,7 +48,7 @@ func (a *Attempt) Complete(r record.Record) wire.Outcome {
 func (a *Attempt) latest() []byte {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.lease.storing != stored {
+	if a.lease.large {
 		a.lease.recordSent = time.Now()
 	}
 	return a.value
