@@ -84,6 +84,7 @@ func (m *MySQL) initialize() (err error) {
 		if out, err := install.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", install.Path, err, out)
 		}
+		_ = os.Remove(filepath.Join(m.dir, "auto.cnf")) // MySQL 8's id, which a replica must not share
 		pristineMySQL.files, err = readFiles(os.DirFS(m.dir))
 		return err
 	}
