@@ -72,7 +72,9 @@ func (r *reading) draft(files *fileSet, own map[*tree.File]bool) map[*tree.File]
 	}
 	for _, s := range settled.additions {
 		if s.slot == &s.route.parameters {
-			d.addKey(s.target(), s.want)
+			for _, part := range s.route.undeclared {
+				d.addKey(s.target(), part, s.want)
+			}
 		} else {
 			d.addResponses(s.target(), s.route)
 		}
@@ -101,19 +103,22 @@ func (d *drafter) open(p place, kind tree.Kind, before ...string) *tree.Node {
 	return d.of(p.file).Open(p.keys, kind)
 }
 
-func (d *drafter) addKey(p place, lacked want) {
-	description := fmt.Sprintf("A unique key that makes this request safe to retry. "+
-		"For %s after it completes, a retry with the same key gets the first response again, with the header %s set to true. "+
+func (d *drafter) addKey(p place, part keyPlace, lacked want) {
+	description := "A unique key that makes this request safe to retry. "
+	if lacked.key.several {
+		description = "A part of the unique key that makes this request safe to retry. The key is the " + lacked.key.name + ", and takes every part. "
+	}
+	description += fmt.Sprintf("For %s after it completes, a retry with the same key gets the first response again, with the header %s set to true. "+
 		"A request with a key may also get 401 (the caller is unknown), 413 (the body is too large) or 503 (keys cannot be checked now).",
 		formatTTL(lacked.ttl), d.settings.ReplayHeader)
 	schema := schemaOf("string").Set("minLength", tree.NewInt(1)).Set("maxLength", tree.NewInt(255))
-	if lacked.key.in == inHeader {
+	if part.in == inHeader {
 		schema.Set("pattern", tree.NewString("^[!-~]([ -~]*[!-~])?$"))
 	}
 	list := d.open(p, tree.List, "requestBody", "responses")
 	list.Items = append(list.Items, marked(tree.NewMap().
-		Set("name", tree.NewString(lacked.key.name)).
-		Set("in", tree.NewString(lacked.key.in)).
+		Set("name", tree.NewString(part.name)).
+		Set("in", tree.NewString(part.in)).
 		Set("required", tree.NewBool(lacked.required)).
 		Set("description", tree.NewString(description)).
 		Set("schema", schema)))
@@ -137,8 +142,8 @@ func (d *drafter) addResponses(p place, rt *route) {
 }
 
 // response returns a refusal without its content.
-func (d *drafter) response(r refusal, key keyPlace) *tree.Node {
-	text := strings.NewReplacer("{name}", key.word(), "{place}", key.String()).Replace(r.text)
+func (d *drafter) response(r refusal, key keyWords) *tree.Node {
+	text := strings.NewReplacer("{name}", key.name, "{place}", key.place).Replace(r.text)
 	response, headers := tree.NewMap().Set("description", tree.NewString(text)), tree.NewMap()
 	if r.retryAfter {
 		headers.Set("Retry-After", describedHeader("Seconds to wait before a retry.", schemaOf("integer")))

@@ -44,8 +44,9 @@ type annotation struct {
 
 // written is where the fields that are checked later stand, in the annotation or in the defaults.
 type written struct {
-	key, fingerprint, ignore *tree.Node
-	ignoreBody               []*tree.Node
+	fingerprint, ignore *tree.Node
+	key                 []*tree.Node // the name of each part
+	ignoreBody          []*tree.Node
 }
 
 // readAnnotation reads an x-idempotent entry. What it leaves out, or gets wrong, comes from defaults.

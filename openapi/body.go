@@ -11,35 +11,53 @@ import (
 
 const formType = "application/x-www-form-urlencoded"
 
-// readBody checks a guarded route's pointers against its request body. It
-// returns the entry of a schema's required that demands the key, or nil.
-func (r *reading) readBody(rt *route) (demand *tree.Node) {
-	policy, declared := rt.policy, rt.op.child("requestBody")
+// readBody checks a guarded route's pointers against its request body. It returns,
+// for each part of the key, the entry of a schema's required that demands it, or nil.
+func (r *reading) readBody(rt *route) (demands []*tree.Node) {
+	policy, key, declared := rt.policy, rt.policy.key(r.settings), rt.op.child("requestBody")
+	demands = make([]*tree.Node, len(key))
+	inside := slices.IndexFunc(key, func(part keyPlace) bool { return part.in == inBody })
 	if policy.NoBody = declared.node.IsNull(); policy.NoBody {
-		if policy.KeyBody != "" {
-			r.warnf(rt.written.key, "the key of %s is in its body, but it has no requestBody; declare one, or give it a key in a header or the query", rt)
+		if inside >= 0 {
+			r.warnf(rt.written.key[inside], "the key of %s is in its body, but it has no requestBody; declare one, or give it a key in a header or the query", rt)
 		}
-		return nil
+		return demands
 	}
-	if policy.KeyBody == "" && policy.IgnoreBody == nil {
-		return nil
+	if inside < 0 && policy.IgnoreBody == nil {
+		return demands
 	}
-	body, err := r.files.follow(declared)
-	r.unchecked(err)
-	schemas := r.bodySchemas(rt, body.last().child("content"))
+	body := r.requestBody(declared)
 	for _, pointer := range rt.written.ignoreBody {
-		for _, schema := range schemas {
+		for _, schema := range body.schemas() {
 			r.checkPointer(rt, "ignore", pointer, schema)
 		}
 	}
-	if policy.KeyBody == "" {
-		return nil
+	for i, part := range key {
+		if part.in == inBody {
+			demands[i] = r.checkKeyPointer(rt, rt.written.key[i], body)
+		}
+	}
+	return demands
+}
+
+// checkKeyPointer refuses a key that a body of some type cannot hold. It returns
+// the entry of a schema's required that demands the key, if every schema does.
+func (r *reading) checkKeyPointer(rt *route, pointer *tree.Node, body requestBody) (demand *tree.Node) {
+	for _, mediaType := range body.multipart {
+		r.failf(pointer, "key.body cannot be read from the %s body of %s; give that operation a key in a header or the query", mediaType, rt)
+	}
+	if body.forms != nil && strings.Count(pointer.Value, "/") > 1 {
+		report := r.warnf
+		if body.json == nil {
+			report = r.failf
+		}
+		report(pointer, "%s takes a form, whose fields only a pointer of one segment can name; move the key to the top of the body", rt)
 	}
 	demanded := true
-	for _, schema := range schemas {
-		found := r.checkPointer(rt, "key", rt.written.key, schema)
+	for _, schema := range body.schemas() {
+		found := r.checkPointer(rt, "key", pointer, schema)
 		if found.declared && !found.scalar {
-			r.failf(rt.written.key, "key.body %s is neither a string nor an integer in the request body of %s; point at the key itself", quote(policy.KeyBody), rt)
+			r.failf(pointer, "key.body %s is neither a string nor an integer in the request body of %s; point at the key itself", quote(pointer.Value), rt)
 		}
 		demand, demanded = cmp.Or(demand, found.first), demanded && found.required()
 	}
@@ -60,37 +78,49 @@ func (r *reading) unchecked(err *tree.Error) {
 	}
 }
 
-// bodySchemas returns the schemas that pointers lead into: those of JSON and
-// forms, or else all. It refuses a key that a body of some type cannot hold.
-func (r *reading) bodySchemas(rt *route, content place) []place {
-	var json, forms, others []place
+// A requestBody is the schemas of an operation's body, by the kind of their media type.
+type requestBody struct {
+	json, forms, others []place
+	multipart           []string // media types
+}
+
+// schemas returns those that pointers lead into: of JSON and forms, or else all.
+func (b requestBody) schemas() []place {
+	if b.json == nil && b.forms == nil {
+		return b.others
+	}
+	return slices.Concat(b.json, b.forms)
+}
+
+func (b *requestBody) add(files *fileSet, mediaType string, schema place) {
+	mediaType = essence(mediaType)
+	isJSON := strings.HasSuffix(mediaType, "json")
+	// Such a string stands for the body's text, and says nothing of what that holds.
+	if n := files.object(schema); n.Get("type") != nil && mayBe(n, "string") && !mayBe(n, "object", "array") && (!isJSON || n.Get("format").Text() == "binary") {
+		schema = place{}
+	}
+	switch {
+	case strings.HasPrefix(mediaType, "multipart/"):
+		b.multipart = append(b.multipart, mediaType)
+	case mediaType == formType:
+		b.forms = append(b.forms, schema)
+	case isJSON:
+		b.json = append(b.json, schema)
+	default:
+		b.others = append(b.others, schema)
+	}
+}
+
+func (r *reading) requestBody(declared place) (body requestBody) {
+	c, err := r.files.follow(declared)
+	r.unchecked(err)
+	content := c.last().child("content")
 	for _, entry := range content.node.Entries() {
 		media, err := r.files.follow(content.child(entry.Name))
 		r.unchecked(err)
-		switch schema, mediaType := media.last().child("schema"), essence(entry.Name); {
-		case strings.HasPrefix(mediaType, "multipart/"):
-			if rt.policy.KeyBody != "" {
-				r.failf(rt.written.key, "key.body cannot be read from the %s body of %s; give that operation a key in a header or the query", mediaType, rt)
-			}
-		case mediaType == formType:
-			forms = append(forms, schema)
-		case strings.HasSuffix(mediaType, "json"):
-			json = append(json, schema)
-		default:
-			others = append(others, schema)
-		}
+		body.add(r.files, entry.Name, media.last().child("schema"))
 	}
-	if forms != nil && strings.Count(rt.policy.KeyBody, "/") > 1 {
-		report := r.warnf
-		if json == nil {
-			report = r.failf
-		}
-		report(rt.written.key, "%s takes a form, whose fields only a pointer of one segment can name; move the key to the top of the body", rt)
-	}
-	if json == nil && forms == nil {
-		return others
-	}
-	return append(json, forms...)
+	return body
 }
 
 // checkPointer refuses a pointer that a schema rules out, or does not declare although it has properties.

@@ -25,30 +25,54 @@ func (r *reading) readDeclared(rt *route) {
 func (r *reading) readDeclaredKey(rt *route) {
 	policy := *rt.policy // other routes may have the same annotation
 	rt.policy = &policy
-	key := policy.key(r.settings)
-	declaration, required := r.readBody(rt), true
-	if key.in != inBody {
-		shared, fault := r.files.follow(rt.item.child("parameters"))
-		find := func(is func(*tree.Node) bool) *tree.Node {
-			return cmp.Or(r.findParameter(rt.parameters.value, rt.parameters.fault, is), r.findParameter(shared, fault, is))
-		}
-		declaration = find(key.declaredBy)
-		required = declaration.Get("required").IsTrue()
-		// No query parameter may stand beside one that is the whole query.
-		isWholeQuery := func(n *tree.Node) bool { return n.Get("in").Text() == "querystring" }
-		if declaration == nil && (key.in == inHeader || find(isWholeQuery) == nil) {
-			rt.parameters.want = want{key: key, required: policy.Required, ttl: policy.TTL}
+	key, demands := policy.key(r.settings), r.readBody(rt)
+	var declarations []declaration
+	for i, part := range key {
+		if part.in == inBody {
+			if demands[i] != nil {
+				declarations = append(declarations, declaration{part, demands[i], true})
+			}
+		} else if n := r.parameterOf(rt, part.declaredBy); n != nil {
+			declarations = append(declarations, declaration{part, n, n.Get("required").IsTrue()})
+		} else if part.in == inHeader || r.parameterOf(rt, isWholeQuery) == nil {
+			rt.undeclared = append(rt.undeclared, part)
 		}
 	}
-	if declaration == nil {
-		return
+	// A request has a key only with every part. So one optional part makes the key optional, and it takes all to require it.
+	if i := slices.IndexFunc(declarations, func(d declaration) bool { return !d.required }); i >= 0 {
+		r.requireAs(rt, declarations[i])
+	} else if len(declarations) == len(key) {
+		r.requireAs(rt, declarations[0])
 	}
-	if rt.required != nil && policy.Required != required {
+	if rt.undeclared != nil {
+		rt.parameters.want = want{key: key.words(), parts: rt.undeclared.spelling(), required: policy.Required, ttl: policy.TTL}
+	}
+}
+
+// A declaration is where an author has said whether a part of the key is required.
+type declaration struct {
+	part     keyPlace
+	at       *tree.Node
+	required bool
+}
+
+// requireAs makes a route's policy agree with a declaration, unless its annotation says the opposite.
+func (r *reading) requireAs(rt *route, d declaration) {
+	if rt.required != nil && rt.policy.Required != d.required {
 		words := map[bool]string{true: "required", false: "not required"}
 		r.failf(rt.required, "the annotation says that the key is %s, but the %s at %s is %s; make the two agree, or leave it to the %s",
-			words[policy.Required], key, positionOf(declaration.File, declaration.Start), words[required], key.kind())
+			words[rt.policy.Required], d.part, positionOf(d.at.File, d.at.Start), words[d.required], d.part.kind())
 	}
-	policy.Required = required
+	rt.policy.Required = d.required
+}
+
+// isWholeQuery reports whether a parameter is one that no query parameter may stand beside.
+func isWholeQuery(parameter *tree.Node) bool { return parameter.Get("in").Text() == "querystring" }
+
+// parameterOf returns the first such parameter of a route's operation, or else of its path item, or nil.
+func (r *reading) parameterOf(rt *route, is func(*tree.Node) bool) *tree.Node {
+	shared, fault := r.files.follow(rt.item.child("parameters"))
+	return cmp.Or(r.findParameter(rt.parameters.value, rt.parameters.fault, is), r.findParameter(shared, fault, is))
 }
 
 // findParameter returns the first such parameter in the list at the end of a chain, or nil.
@@ -84,7 +108,7 @@ func (r *reading) readResponses(rt *route) {
 		switch {
 		case !r.full && !rewrite.IsMinimal(status):
 		case responses.find(status) < 0:
-			want.statuses[i], want.key = true, rt.policy.key(r.settings)
+			want.statuses[i], want.key = true, rt.policy.key(r.settings).words()
 		default:
 			r.readResponse(rt, status)
 		}

@@ -16,17 +16,67 @@ const (
 	inBody   = "body"
 )
 
-// A keyPlace is where a request carries its key.
+// A keyPlace is where a request carries its key, or one part of it.
 type keyPlace struct{ in, name string }
 
-func (p Policy) key(s Settings) keyPlace {
+func (p KeyPart) place() keyPlace {
 	switch {
-	case p.KeyQuery != "":
-		return keyPlace{inQuery, p.KeyQuery}
-	case p.KeyBody != "":
-		return keyPlace{inBody, p.KeyBody}
+	case p.Query != "":
+		return keyPlace{inQuery, p.Query}
+	case p.Body != "":
+		return keyPlace{inBody, p.Body}
 	}
-	return keyPlace{inHeader, cmp.Or(p.KeyHeader, s.Header)}
+	return keyPlace{inHeader, p.Header}
+}
+
+func (k keyPlace) part() KeyPart {
+	only := func(in string) string { return map[string]string{k.in: k.name}[in] }
+	return KeyPart{Header: only(inHeader), Query: only(inQuery), Body: only(inBody)}
+}
+
+// keyPlaces are the places of a key's parts. Most keys have one.
+type keyPlaces []keyPlace
+
+func (p Policy) key(s Settings) (key keyPlaces) {
+	for _, part := range p.KeyParts {
+		key = append(key, part.place())
+	}
+	if key == nil {
+		key = keyPlaces{KeyPart{Header: cmp.Or(p.KeyHeader, s.Header), Query: p.KeyQuery, Body: p.KeyBody}.place()}
+	}
+	return key
+}
+
+func (k keyPlaces) join(separator string, each func(keyPlace) string) string {
+	texts := make([]string, len(k))
+	for i, part := range k {
+		texts[i] = each(part)
+	}
+	return strings.Join(texts, separator)
+}
+
+// spelling returns the key as an annotation writes it.
+func (k keyPlaces) spelling() string {
+	text := k.join(", ", func(part keyPlace) string { return "{" + part.in + ": " + part.name + "}" })
+	if len(k) > 1 {
+		return "[" + text + "]"
+	}
+	return text
+}
+
+// keyWords are how the published document speaks of a key.
+type keyWords struct {
+	name    string // "Idempotency-Key"
+	place   string // "Idempotency-Key header"
+	several bool   // it has several parts
+}
+
+func (k keyPlaces) words() keyWords {
+	words := keyWords{name: k.join(" and ", keyPlace.word), place: k.join(" or ", keyPlace.String), several: len(k) > 1}
+	if words.several {
+		words.name = "combination of " + words.name
+	}
+	return words
 }
 
 // word returns the key's name in a sentence.
@@ -46,35 +96,75 @@ func (k keyPlace) String() string { return k.word() + " " + k.kind() }
 
 // declaredBy reports whether a parameter is this one.
 func (k keyPlace) declaredBy(parameter *tree.Node) bool {
-	name := parameter.Get("name").Text()
-	return parameter.Get("in").Text() == k.in && (name == k.name || k.in == inHeader && strings.EqualFold(name, k.name))
+	return k.holds(keyPlace{parameter.Get("in").Text(), parameter.Get("name").Text()})
+}
+
+// holds reports whether a place is other, or has it inside.
+func (k keyPlace) holds(other keyPlace) bool {
+	switch {
+	case k.in != other.in:
+		return false
+	case k.in == inHeader:
+		return strings.EqualFold(k.name, other.name)
+	case k.in == inBody:
+		return strings.HasPrefix(other.name+"/", k.name+"/")
+	}
+	return k.name == other.name
 }
 
 func (r *report) readKey(field tree.Pair, a *annotation) {
-	parts := []string{inHeader, inQuery, inBody}
-	if !field.Value.Is(tree.Map) || len(field.Value.Entries()) == 0 {
-		r.failf(field.Key, "key does not say which part of a request holds the key; write {header: NAME}, {query: NAME} or {body: /POINTER}")
-		return
+	items := field.Value.Elements()
+	if len(items) == 0 {
+		items = []*tree.Node{field.Value}
 	}
-	r.refuseRepeats(field.Value, parts...)
-	var key keyPlace
-	for _, part := range field.Value.Entries() {
+	var parts []KeyPart
+	a.written.key = nil
+	for _, item := range items {
+		if len(item.Entries()) == 0 {
+			at := item
+			if item == field.Value {
+				at = field.Key
+			}
+			r.failf(at, "key does not say which part of a request holds the key; write {header: NAME}, {query: NAME} or {body: /POINTER}, or a list of those")
+			continue
+		}
+		place, name := r.readKeyPart(item)
+		if place.name == "" {
+			continue
+		}
+		if i := slices.IndexFunc(parts, func(p KeyPart) bool { return p.place().holds(place) || place.holds(p.place()) }); i >= 0 {
+			r.failf(name, "the part %s of key overlaps with %s; keep one of the two", quote(place.name), quote(parts[i].place().name))
+			continue
+		}
+		parts, a.written.key = append(parts, place.part()), append(a.written.key, name)
+	}
+	var only KeyPart
+	if len(parts) == 1 {
+		only, parts = parts[0], nil
+	}
+	a.policy.KeyHeader, a.policy.KeyQuery, a.policy.KeyBody, a.policy.KeyParts = only.Header, only.Query, only.Body, parts
+}
+
+// readKeyPart returns the place that a mapping names, without a name if that is wrong, and where the name stands.
+func (r *report) readKeyPart(mapping *tree.Node) (key keyPlace, name *tree.Node) {
+	fields := []string{inHeader, inQuery, inBody}
+	r.refuseRepeats(mapping, fields...)
+	for _, field := range mapping.Entries() {
 		switch {
-		case !slices.Contains(parts, part.Name):
-			r.unknownField(part, "key", parts)
+		case !slices.Contains(fields, field.Name):
+			r.unknownField(field, "key", fields)
 			continue
 		case key.in != "":
-			r.failf(part.Key, "key has both %s and %s; keep exactly one", key.in, part.Name)
+			r.failf(field.Key, "key has both %s and %s; keep exactly one, or write a list with a mapping for each part", key.in, field.Name)
 			continue
-		case part.Name == inHeader:
-			r.readOwnHeader(part, &key.name)
-		case r.isMember("key", part.Name, part.Value):
-			key.name = part.Value.Value
+		case field.Name == inHeader:
+			r.readOwnHeader(field, &key.name)
+		case r.isMember("key", field.Name, field.Value):
+			key.name = field.Value.Value
 		}
-		key.in, a.written.key = part.Name, part.Value
+		key.in, name = field.Name, field.Value
 	}
-	only := func(in string) string { return map[string]string{key.in: key.name}[in] }
-	a.policy.KeyHeader, a.policy.KeyQuery, a.policy.KeyBody = only(inHeader), only(inQuery), only(inBody)
+	return key, name
 }
 
 func (r *report) readIgnore(field tree.Pair, a *annotation) {
@@ -131,18 +221,21 @@ func (r *report) isMember(field, in string, n *tree.Node) bool {
 // the annotation's own field, if the ignore is that of the defaults.
 func (r *report) checkIgnore(a annotation, defaults written) {
 	p := a.policy
-	fail := func(other, inherited *tree.Node, fault, advice string) {
-		if a.written.ignore == defaults.ignore && other != inherited {
+	fail := func(other *tree.Node, inherited bool, fault, advice string) {
+		if a.written.ignore == defaults.ignore && !inherited {
 			r.failf(other, "the ignore of %s %s; write an ignore of its own here, or ignore: {}", defaultsKey, fault)
 		} else {
 			r.failf(a.written.ignore, "ignore %s; %s", fault, advice)
 		}
 	}
 	if p.Fingerprint == "bytes" && len(p.IgnoreQuery)+len(p.IgnoreBody) > 0 {
-		fail(a.written.fingerprint, defaults.fingerprint, "cannot apply under fingerprint: bytes, where every byte counts", "remove it, or use fingerprint: content")
+		fail(a.written.fingerprint, a.written.fingerprint == defaults.fingerprint, "cannot apply under fingerprint: bytes, where every byte counts", "remove it, or use fingerprint: content")
 	}
-	covers := func(pointer string) bool { return strings.HasPrefix(p.KeyBody+"/", pointer+"/") }
-	if slices.Contains(p.IgnoreQuery, p.KeyQuery) || slices.ContainsFunc(p.IgnoreBody, covers) {
-		fail(a.written.key, defaults.key, "covers the key, "+quote(p.KeyQuery+p.KeyBody), "name only what changes between attempts")
+	for i, part := range p.key(Settings{}) {
+		ignored := map[string][]string{inQuery: p.IgnoreQuery, inBody: p.IgnoreBody}[part.in]
+		if slices.ContainsFunc(ignored, func(name string) bool { return keyPlace{part.in, name}.holds(part) }) {
+			at := a.written.key[i]
+			fail(at, slices.Contains(defaults.key, at), "covers the key, "+quote(part.name), "name only what changes between attempts")
+		}
 	}
 }

@@ -51,15 +51,23 @@ type Policy struct {
 
 	// At most one of these says where the key is. Without any, it is in the
 	// header of the document's [Settings].
-	KeyHeader string // the name of a header
-	KeyQuery  string // the name of a query parameter
-	KeyBody   string // a JSON Pointer into the body
+	KeyHeader string    // the name of a header
+	KeyQuery  string    // the name of a query parameter
+	KeyBody   string    // a JSON Pointer into the body
+	KeyParts  []KeyPart // two or more, in the annotation's order
 
 	IgnoreQuery []string // query parameters that do not count in the fingerprint
 	IgnoreBody  []string // JSON Pointers to what does not count of the body
 
 	// NoBody is no field of the annotation: the operation has no requestBody.
 	NoBody bool
+}
+
+// A KeyPart is where one part of a key is. Exactly one field is set.
+type KeyPart struct {
+	Header string // the name of a header
+	Query  string // the name of a query parameter
+	Body   string // a JSON Pointer into the body
 }
 
 // String returns the policy as an annotation spells it: a short form such as
@@ -81,9 +89,8 @@ func (p Policy) String() string {
 	if len(p.Headers) > 0 {
 		parts = append(parts, "headers: ["+strings.Join(p.Headers, ", ")+"]")
 	}
-	if p.KeyHeader+p.KeyQuery+p.KeyBody != "" {
-		key := p.key(Settings{})
-		parts = append(parts, "key: {"+key.in+": "+key.name+"}")
+	if key := p.key(Settings{}); key[0].name != "" {
+		parts = append(parts, "key: "+key.spelling())
 	}
 	var ignored []string
 	if len(p.IgnoreQuery) > 0 {

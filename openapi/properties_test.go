@@ -1,7 +1,6 @@
 package openapi_test
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -99,37 +98,45 @@ func holdMeaning(t tester, d *openapi.Document, full bool, before, after map[str
 	}
 }
 
-// holdKey holds that an operation has its key's parameter once, and has gained no other.
+// holdKey holds that an operation has the parameter of each part of its key once, and has gained no other.
 func holdKey(t tester, name string, op object, settings openapi.Settings, policy *openapi.Policy) {
 	t.Helper()
-	isKey := func(p object) bool {
-		if policy.KeyQuery != "" {
-			return p["in"] == "query" && p["name"] == policy.KeyQuery
+	parts := policy.KeyParts
+	if parts == nil {
+		parts = []openapi.KeyPart{{Header: policy.KeyHeader, Query: policy.KeyQuery, Body: policy.KeyBody}}
+	}
+	if parts[0] == (openapi.KeyPart{}) {
+		parts[0].Header = settings.Header
+	}
+	declares := func(item any, part openapi.KeyPart) bool {
+		p := asObject(item)
+		return p["in"] == "query" && p["name"] == part.Query || p["in"] == "header" && strings.EqualFold(fmt.Sprint(p["name"]), part.Header)
+	}
+	for _, p := range slices.Concat(asList(op["parameters"]), asList(op[pathParameters])) {
+		if asObject(p)["x-idemgen"] == true && !slices.ContainsFunc(parts, func(part openapi.KeyPart) bool { return declares(p, part) }) {
+			t.Fatalf("%s has gained %v", name, p)
 		}
-		return policy.KeyBody == "" && p["in"] == "header" && strings.EqualFold(fmt.Sprint(p["name"]), cmp.Or(policy.KeyHeader, settings.Header))
 	}
-	keys := func(list any) (found []object) {
-		for _, item := range asList(list) {
-			if p := asObject(item); isKey(p) {
-				found = append(found, p)
-			} else if p["x-idemgen"] == true {
-				t.Fatalf("%s has gained %v", name, p)
-			}
+	allRequired := true
+	for _, part := range parts {
+		if part.Body != "" {
+			allRequired = allRequired && policy.Required
+			continue
 		}
-		return found
+		among := func(list any) []any {
+			return slices.DeleteFunc(slices.Clone(asList(list)), func(p any) bool { return !declares(p, part) })
+		}
+		found := among(op["parameters"])
+		if len(found) == 0 || asObject(found[0])["x-idemgen"] == true {
+			found = append(found, among(op[pathParameters])...)
+		}
+		if len(found) != 1 {
+			t.Fatalf("%s has %d parameters for %v", name, len(found), part)
+		}
+		allRequired = allRequired && asObject(found[0])["required"] == true
 	}
-	found := keys(op["parameters"])
-	if policy.KeyBody != "" {
-		return
-	}
-	if len(found) == 0 || found[0]["x-idemgen"] == true {
-		found = append(found, keys(op[pathParameters])...)
-	}
-	if len(found) != 1 {
-		t.Fatalf("%s has %d key parameters", name, len(found))
-	}
-	if required := found[0]["required"] == true; required != policy.Required {
-		t.Fatalf("%s: the parameter's required is %v, the policy's %v", name, required, policy.Required)
+	if allRequired != policy.Required {
+		t.Fatalf("%s: the parameters' required is %v, the policy's %v", name, allRequired, policy.Required)
 	}
 }
 

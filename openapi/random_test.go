@@ -99,7 +99,10 @@ func (a *author) prose() *value {
 func (a *author) annotate(v *value, odds int) *value {
 	if a.oneIn(odds) {
 		v.set("x-idempotent", pick(a.dice, literal("true"), literal("false"), new(value), new(value).set("ttl", text("2h")),
-			new(value).set("key", new(value).set(pick(a.dice, "query", "header"), text("p1"))), new(value).set("key", new(value).set("body", text("/id")))))
+			new(value).set("key", new(value).set(pick(a.dice, "query", "header"), text("p1"))), new(value).set("key", new(value).set("body", text("/id"))),
+			new(value).set("key", &value{isList: true, values: []*value{
+				new(value).set("header", text("Idempotency-Key")), new(value).set(pick(a.dice, "query", "header"), text("p1")),
+			}})))
 	}
 	return v
 }

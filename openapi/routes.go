@@ -31,6 +31,7 @@ type route struct {
 	annotation // the nearest, with its policy settled against a declared key
 
 	parameters, responses slot
+	undeclared            keyPlaces      // the parts of the key that parameters is to gain
 	covering              map[byte]place // by a status's first digit, the content of the range or default that covers it
 }
 
@@ -68,7 +69,7 @@ func (rt *route) operation() Operation {
 	}
 	if rt.isGuarded() {
 		policy := *rt.policy
-		policy.Headers = slices.Clone(policy.Headers)
+		policy.Headers, policy.KeyParts = slices.Clone(policy.Headers), slices.Clone(policy.KeyParts)
 		policy.IgnoreQuery, policy.IgnoreBody = slices.Clone(policy.IgnoreQuery), slices.Clone(policy.IgnoreBody)
 		op.Policy = &policy
 	}

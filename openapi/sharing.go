@@ -27,7 +27,8 @@ type slot struct {
 // A want is what a slot lacks. Two slots that lack the same additions have
 // equal wants, and one that lacks none has the zero value.
 type want struct {
-	key      keyPlace      // which a parameter is to carry, or responses are to name
+	key      keyWords      // which parameters or responses are to name
+	parts    string        // the spelling of those that are to get a parameter
 	required bool          // of a parameter
 	ttl      time.Duration // of a parameter
 
