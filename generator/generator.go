@@ -8,6 +8,7 @@
 package generator
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -35,6 +36,11 @@ type Options struct {
 	// Partial allows guarded operations that the package's server does not
 	// have. Those that OapiConfig filters out are always allowed.
 	Partial bool
+
+	// Router, if set, is one of [Routers]. It asks for NewIdempotentRoutes, in that
+	// router's types, for handlers that are written by hand. It is an error in a
+	// package that has oapi-codegen's server of the document.
+	Router string
 }
 
 // Validate reports what is wrong with the options whatever the document, as
@@ -95,7 +101,7 @@ func Generate(doc *openapi.Document, options Options) (*Result, error) {
 		return &result, nil
 	}
 	data := &fileData{pkg: name}
-	err = data.fill(doc, o, excuses{partial: options.Partial, filtered: filtered})
+	err = data.fill(doc, o, t.router, excuses{partial: options.Partial, filtered: filtered})
 	if loss != "" {
 		err = diagnostic.Join(err, diagnostic.FileError(t.output, "this file seems to be another document's, since %s and this run would change that; give each document a Go file of its own, with -o. "+
 			"If there is only one document, generate its server first, or delete this file", loss))
@@ -103,8 +109,8 @@ func Generate(doc *openapi.Document, options Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !o.owns(o.server) && !o.owns(o.client) {
-		result.Notice = t.routesNotice(o.server != nil || o.client != nil)
+	if t.router == nil && !o.owns(o.server) && !o.owns(o.client) {
+		result.Notice = t.routesNotice(o.server != nil || o.client != nil, likelyRouter(pkg))
 	} else if h := o.unwrapped(); h != nil {
 		result.Notice = fmt.Sprintf("the %s in %s does not have the routes of %s, so it is not wrapped; run idemgen on its own document too, with another -o", h.name, pkg.position(h.file).File, doc.Path)
 	}
@@ -126,9 +132,9 @@ type excuses struct {
 	filtered func(openapi.Operation) bool // those that oapi-codegen's config has left out
 }
 
-// fill adds the document's own server and client and, unless one of them is
-// oapi-codegen's, its routes.
-func (d *fileData) fill(doc *openapi.Document, o *owner, excused excuses) error {
+// fill adds the document's own server and client. It adds its routes if a router
+// is named, or else unless one of those two is oapi-codegen's.
+func (d *fileData) fill(doc *openapi.Document, o *owner, named *router, excused excuses) error {
 	if len(o.guarded) > 0 {
 		d.title = o.title
 	}
@@ -137,6 +143,8 @@ func (d *fileData) fill(doc *openapi.Document, o *owner, excused excuses) error 
 	case !o.owns(o.server):
 	case o.server.ogen:
 		err = d.addOgenServer(doc, o, excused)
+	case named != nil:
+		err = o.pkg.errorAt(o.pkg.decls["ServerInterface"].name, "-router is for handlers that are written by hand, but this is oapi-codegen's server of the document, which %s guards on its own router; drop -router, or point -o at another folder", serverEntry)
 	default:
 		err = d.addServer(doc, o.pkg, excused)
 	}
@@ -147,7 +155,7 @@ func (d *fileData) fill(doc *openapi.Document, o *owner, excused excuses) error 
 	default:
 		d.addClient(doc, o.pkg)
 	}
-	if err != nil || d.Server != nil || d.Client != nil {
+	if err != nil || d.Server != nil || d.Client != nil && named == nil {
 		return err
 	}
 	if o.server != nil && !o.server.ogen && !o.takenElsewhere(o.server) {
@@ -160,7 +168,7 @@ func (d *fileData) fill(doc *openapi.Document, o *owner, excused excuses) error 
 			return err
 		}
 	}
-	return d.addRoutes(doc, excused.filtered)
+	return d.addRoutes(doc, *cmp.Or(named, &netHTTP), excused.filtered)
 }
 
 // warnings returns what would keep the package, named name, from compiling

@@ -1,7 +1,6 @@
 package generator
 
 import (
-	"fmt"
 	"go/ast"
 	"go/build"
 	"go/types"
@@ -53,16 +52,18 @@ func (list *importList) addAs(i goImport) string {
 	return i.name()
 }
 
-// addOwn is the templates' function "import".
-func (list *importList) addOwn(names ...string) (string, error) {
+// addOwn is the templates' function "import". It takes the name of one of
+// ownImports, or else an import path.
+func (list *importList) addOwn(names ...string) string {
 	for _, name := range names {
 		at := slices.IndexFunc(ownImports, func(i goImport) bool { return i.name() == name })
 		if at < 0 {
-			return "", fmt.Errorf("ownImports has no %s", name)
+			list.add(goImport{path: name})
+		} else {
+			list.add(ownImports[at])
 		}
-		list.add(ownImports[at])
 	}
-	return "", nil
+	return ""
 }
 
 // name returns the identifier that the import declares.

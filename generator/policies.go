@@ -22,10 +22,10 @@ func (d *fileData) addPolicies(pkg *goPackage) error {
 		for _, m := range d.OgenServer.Methods {
 			served = append(served, m.guarded)
 		}
-	case len(d.Routes) == 0:
+	case d.Routes == nil || len(d.Routes.Methods) == 0:
 		return nil // the name is left to the package's server
 	default:
-		served = d.Routes
+		served = d.Routes.Methods
 	}
 
 	const leftOut = ", so idemgen's Go file leaves out its function of that name, which idemtest.Verify needs; "

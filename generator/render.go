@@ -24,9 +24,9 @@ import (
 
 // fileData is the Go file. Its exported fields are what file.tmpl takes.
 type fileData struct {
-	Server *server   // nil without ServerInterface
-	Client *client   // nil without ClientInterface
-	Routes []guarded // only without either
+	Server *server // nil without ServerInterface
+	Client *client // nil without ClientInterface
+	Routes *routes // nil with Server, and with Client unless a router is named
 
 	OgenServer *ogenServer // nil without ogen's NewServer
 	OgenClient *client     // nil without ogen's NewClient
@@ -61,6 +61,10 @@ func render(data *fileData, pkg *goPackage) ([]byte, error) {
 	if data.Server != nil {
 		data.imports.add(goImport{path: data.Server.path})
 		files = append(files, "server.tmpl", "strict.tmpl", data.Server.template)
+	}
+	if data.Routes != nil {
+		data.imports.add(goImport{path: data.Routes.path})
+		files = append(files, data.Routes.template)
 	}
 	t, err := template.New(files[0]).Funcs(template.FuncMap{
 		"quote":   strconv.Quote,
@@ -120,6 +124,9 @@ func checkNames(file *ast.File, imported importList, pkg *goPackage) error {
 			continue
 		}
 		if decl.file.isIdemgens() {
+			if own.has(routesEntry) && pkg.decls[routesEntry].file == decl.file {
+				return pkg.errorAt(decl.file, "the package already has this file of idemgen's, which declares %s too; name it with -o or delete it, or, if it is another document's, give each document a package of its own", name)
+			}
 			return pkg.errorAt(decl.file, "the package already has this file of idemgen's, which declares %s too; name it with -o, delete it, or run idemgen on its document again if that is another", name)
 		}
 		errs = append(errs, pkg.errorAt(decl.name, "the package declares %s, a name that idemgen's Go file needs; rename it (a schema, with %s)", name, extension))

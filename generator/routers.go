@@ -6,26 +6,61 @@ import (
 	"strings"
 )
 
-// A router is one shape of oapi-codegen's server methods. The exported fields
-// and methods are for templates.
+// A router is one shape of handlers: of oapi-codegen's server methods, or of those
+// that are written by hand. The exported fields and methods are for templates.
 type router struct {
-	template string // the file of package templates that defines "serve"
+	name     string // for Options.Router; "" if it has no handwritten routes
+	template string // its file of package templates
 	path     string // the import path of the package of Request
 
 	Version int    // the router's major version
-	Params  params // what every server method starts with; the last is the request
-	Result  string // what a server method returns
+	Params  params // what every handler starts with; the last is the request
+	Result  string // what a handler returns
+	Handler string // the type of a handwritten handler
 }
 
-// routers lists net/http, which stands for std-http, chi and gorilla, last.
+// routers lists those of oapi-codegen, with netHTTP last.
 var routers = []router{
-	{"gin.tmpl", "github.com/gin-gonic/gin", 1, params{{"c", "*gin.Context"}}, ""},
-	{"echo.tmpl", "github.com/labstack/echo/v4", 4, params{{"c", "echo.Context"}}, "error"},
-	{"echo.tmpl", "github.com/labstack/echo/v5", 5, params{{"c", "*echo.Context"}}, "error"},
-	{"fiber.tmpl", "github.com/gofiber/fiber/v2", 2, params{{"c", "*fiber.Ctx"}}, "error"},
-	{"fiber.tmpl", "github.com/gofiber/fiber/v3", 3, params{{"c", "fiber.Ctx"}}, "error"},
-	{"iris.tmpl", "github.com/kataras/iris/v12", 12, params{{"c", "iris.Context"}}, ""},
-	{"nethttp.tmpl", "net/http", 1, params{{"w", "http.ResponseWriter"}, {"r", "*http.Request"}}, ""},
+	{"gin", "gin.tmpl", "github.com/gin-gonic/gin", 1, params{{"c", "*gin.Context"}}, "", "gin.HandlerFunc"},
+	{"echo4", "echo.tmpl", "github.com/labstack/echo/v4", 4, params{{"c", "echo.Context"}}, "error", "echo.HandlerFunc"},
+	{"echo5", "echo.tmpl", "github.com/labstack/echo/v5", 5, params{{"c", "*echo.Context"}}, "error", "echo.HandlerFunc"},
+	{"fiber2", "fiber.tmpl", "github.com/gofiber/fiber/v2", 2, params{{"c", "*fiber.Ctx"}}, "error", "fiber.Handler"},
+	{"fiber3", "fiber.tmpl", "github.com/gofiber/fiber/v3", 3, params{{"c", "fiber.Ctx"}}, "error", "fiber.Handler"},
+	{"", "iris.tmpl", "github.com/kataras/iris/v12", 12, params{{"c", "iris.Context"}}, "", ""},
+	netHTTP,
+}
+
+var (
+	// netHTTP stands for std-http, chi and gorilla.
+	netHTTP = router{"nethttp", "nethttp.tmpl", "net/http", 1, params{{"w", "http.ResponseWriter"}, {"r", "*http.Request"}}, "", "http.Handler"}
+
+	// huma has handwritten routes only.
+	huma = router{"huma", "huma.tmpl", "github.com/danielgtaylor/huma/v2", 2, params{{"ctx", "huma.Context"}}, "", "func(huma.Context)"}
+)
+
+// namedRouters returns the routers that have handwritten routes, the default first.
+func namedRouters() []router {
+	others := slices.DeleteFunc(slices.Clone(routers), func(r router) bool { return r.name == "" || r.name == netHTTP.name })
+	return slices.Concat([]router{netHTTP}, others, []router{huma})
+}
+
+// Routers returns the names that [Options.Router] takes, the default first.
+func Routers() []string {
+	var names []string
+	for _, r := range namedRouters() {
+		names = append(names, r.name)
+	}
+	return names
+}
+
+// routerNamed returns nil if no router has the name.
+func routerNamed(name string) *router {
+	for _, r := range namedRouters() {
+		if r.name == name {
+			return &r
+		}
+	}
+	return nil
 }
 
 // Request returns the type that subject takes.

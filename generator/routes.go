@@ -10,11 +10,27 @@ import (
 	"github.com/idemgen/idemgen/openapi"
 )
 
+// routes is the middleware for handwritten handlers, as templates take it.
+type routes struct {
+	router
+	Methods []guarded
+}
+
+// Receiver returns the type whose method "serve" is.
+func (*routes) Receiver() string { return "IdempotentRoutes" }
+
+// Prefix differs from a server's, which may be another document's in the same package.
+func (*routes) Prefix() string { return "idempotentRoute" }
+
+// Strict tells "serve" that no handwritten handler is strict.
+func (*routes) Strict() bool { return false }
+
 // addRoutes adds one middleware for each guarded operation that is not
 // excused. It is named for the operationId or, if there is none or two
 // operations would share the name, for the method and path. No name depends on
 // the operations' order, so moving one cannot hand its name to another.
-func (d *fileData) addRoutes(doc *openapi.Document, excused func(openapi.Operation) bool) error {
+func (d *fileData) addRoutes(doc *openapi.Document, r router, excused func(openapi.Operation) bool) error {
+	d.Routes = &routes{router: r}
 	var ops []openapi.Operation
 	uses := make(map[string]int)
 	for _, op := range doc.Operations {
@@ -36,7 +52,7 @@ func (d *fileData) addRoutes(doc *openapi.Document, excused func(openapi.Operati
 			errs = append(errs, diagnostic.Error(op.Position, "the middleware of %s and of %s would both be named %s; give them different operationIds", other, route(op.Method, op.Path), name))
 		}
 		taken[name] = route(op.Method, op.Path)
-		d.Routes = append(d.Routes, newGuarded(name, op, doc))
+		d.Routes.Methods = append(d.Routes.Methods, newGuarded(name, op, doc))
 	}
 	return diagnostic.Join(errs...)
 }

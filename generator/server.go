@@ -17,6 +17,12 @@ type server struct {
 	Strict  *strict  // nil without StrictServerInterface
 }
 
+// Receiver returns the type whose method "serve" is.
+func (*server) Receiver() string { return "idempotentServer" }
+
+// Prefix returns what the names of the types that "serve" declares start with.
+func (*server) Prefix() string { return "idempotent" }
+
 type strict struct {
 	Options string // the type of NewStrictHandlerWithOptions's options, or ""
 }

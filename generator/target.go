@@ -15,14 +15,18 @@ type target struct {
 	output string
 	config *oapiConfig // nil if oapi-codegen does not run
 	pkg    string      // the name that the user chose, or ""
+	router *router     // the one that the user named, or nil
 }
 
 func (o Options) resolve() (*target, error) {
 	const defaultOutput = "idempotency.gen.go"
-	t := &target{output: cmp.Or(o.Output, defaultOutput), pkg: o.Package}
+	t := &target{output: cmp.Or(o.Output, defaultOutput), pkg: o.Package, router: routerNamed(o.Router)}
 	var err error
 	if o.Package != "" && !isPackageName(o.Package) {
 		err = diagnostic.FileError(t.output, "%q cannot name a Go package; give -package a name such as api", o.Package)
+	}
+	if o.Router != "" && t.router == nil {
+		err = diagnostic.Join(err, diagnostic.FileError(t.output, "there is no router %q; give -router one of %s (nethttp serves chi and gorilla too)", o.Router, strings.Join(Routers(), ", ")))
 	}
 	if o.OapiConfig == "" {
 		return t, err
@@ -52,7 +56,13 @@ func (o Options) resolve() (*target, error) {
 	return t, nil
 }
 
-func (t *target) routesNotice(shared bool) string {
+// routesNotice explains middleware that the user has not asked for. likely is
+// the name of the router that they seem to use, or "".
+func (t *target) routesNotice(shared bool, likely string) string {
+	choice := "for handwritten handlers, name their router with -router"
+	if likely != "" {
+		choice = "for handwritten handlers on " + likely + ", which this module uses, pass -router " + likely
+	}
 	whose := ""
 	if shared {
 		whose = "of this document "
@@ -62,7 +72,7 @@ func (t *target) routesNotice(shared bool) string {
 		advice = "have " + t.config.path + " generate one into that folder"
 	}
 	return "there is no oapi-codegen server or client " + whose + "beside " + t.output +
-		", so it has NewIdempotentRoutes, middleware for net/http; to wrap a generated server instead, " + advice
+		", so it has NewIdempotentRoutes, middleware for net/http; " + choice + "; to wrap a generated server instead, " + advice
 }
 
 // packageName returns the name for the Go file's package clause.

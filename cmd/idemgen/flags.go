@@ -44,6 +44,7 @@ func (c *command) flags(generate *string) *flag.FlagSet {
 	set.StringVar(&c.options.Output, "o", "", "write the Go code to `FILE` (default idempotency.gen.go, beside oapi-codegen's output or else here)")
 	set.StringVar(&c.options.Package, "package", "", "the Go file's package `NAME` (default the oapi config's, the neighbouring files', or the folder's)")
 	set.StringVar(&c.options.OapiConfig, "oapi-config", "", "also run oapi-codegen, with this config `FILE`")
+	set.StringVar(&c.options.Router, "router", "", "write middleware for handwritten handlers on the router of this `NAME`:\n"+strings.Join(generator.Routers(), ", "))
 	set.BoolVar(&c.options.Partial, "partial", false, "allow annotated operations that this package's server does not have")
 	set.StringVar(&c.specOut, "spec-out", "", "write the published document to `PATH`, a folder if annotated operations live in other files\n(default STEM.gen.EXT or STEM.gen/, beside the document)")
 	set.BoolVar(&c.inPlace, "w", false, "rewrite the document in place instead")

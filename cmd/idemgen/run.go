@@ -122,7 +122,7 @@ func (c *command) outputs(doc *openapi.Document, stderr io.Writer) ([]output, er
 			warn(stderr, result.Warnings)
 			if result.Notice != "" {
 				fmt.Fprintln(stderr, "idemgen: notice:", result.Notice)
-			} else if c.inPlace && c.options.OapiConfig == "" {
+			} else if c.inPlace && c.options.OapiConfig == "" && c.options.Router == "" {
 				fmt.Fprintln(stderr, "idemgen: notice:", inPlaceNotice)
 			}
 			for _, f := range result.Files {
