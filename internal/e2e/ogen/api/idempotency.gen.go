@@ -341,28 +341,35 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 }
 
 // CreateOrder guards next as POST /orders. Policy: required, 24h.
-func (r *IdempotentRoutes) CreateOrder(next http.Handler) http.Handler {
-	return r.opCreateOrder(next)
+func (s *IdempotentRoutes) CreateOrder(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateOrder, next)
 }
 
 // CancelOrder guards next as DELETE /orders/{id}. Policy: optional, 24h.
-func (r *IdempotentRoutes) CancelOrder(next http.Handler) http.Handler {
-	return r.opCancelOrder(next)
+func (s *IdempotentRoutes) CancelOrder(next http.Handler) http.Handler {
+	return s.wrap(s.opCancelOrder, next)
 }
 
 // PrintLabel guards next as POST /labels. Policy: optional, 24h.
-func (r *IdempotentRoutes) PrintLabel(next http.Handler) http.Handler {
-	return r.opPrintLabel(next)
+func (s *IdempotentRoutes) PrintLabel(next http.Handler) http.Handler {
+	return s.wrap(s.opPrintLabel, next)
 }
 
 // AddPhoto guards next as POST /photos. Policy: optional, 24h.
-func (r *IdempotentRoutes) AddPhoto(next http.Handler) http.Handler {
-	return r.opAddPhoto(next)
+func (s *IdempotentRoutes) AddPhoto(next http.Handler) http.Handler {
+	return s.wrap(s.opAddPhoto, next)
 }
 
 // CreateReport guards next as POST /reports. Policy: optional, 24h.
-func (r *IdempotentRoutes) CreateReport(next http.Handler) http.Handler {
-	return r.opCreateReport(next)
+func (s *IdempotentRoutes) CreateReport(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateReport, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,

@@ -68,28 +68,35 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 }
 
 // SendParcel guards next as POST /parcels. Policy: optional, 24h.
-func (r *IdempotentRoutes) SendParcel(next http.Handler) http.Handler {
-	return r.opSendParcel(next)
+func (s *IdempotentRoutes) SendParcel(next http.Handler) http.Handler {
+	return s.wrap(s.opSendParcel, next)
 }
 
 // PutParcels guards next as PUT /parcels. Policy: optional, 24h.
-func (r *IdempotentRoutes) PutParcels(next http.Handler) http.Handler {
-	return r.opPutParcels(next)
+func (s *IdempotentRoutes) PutParcels(next http.Handler) http.Handler {
+	return s.wrap(s.opPutParcels, next)
 }
 
 // PostParcelsHeld guards next as POST /parcels/held. Policy: optional, 24h.
-func (r *IdempotentRoutes) PostParcelsHeld(next http.Handler) http.Handler {
-	return r.opPostParcelsHeld(next)
+func (s *IdempotentRoutes) PostParcelsHeld(next http.Handler) http.Handler {
+	return s.wrap(s.opPostParcelsHeld, next)
 }
 
 // PostLettersHeld guards next as POST /letters/held. Policy: optional, 24h.
-func (r *IdempotentRoutes) PostLettersHeld(next http.Handler) http.Handler {
-	return r.opPostLettersHeld(next)
+func (s *IdempotentRoutes) PostLettersHeld(next http.Handler) http.Handler {
+	return s.wrap(s.opPostLettersHeld, next)
 }
 
 // N2fa guards next as POST /verify. Policy: optional, 24h.
-func (r *IdempotentRoutes) N2fa(next http.Handler) http.Handler {
-	return r.opN2fa(next)
+func (s *IdempotentRoutes) N2fa(next http.Handler) http.Handler {
+	return s.wrap(s.opN2fa, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,

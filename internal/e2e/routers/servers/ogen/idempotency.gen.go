@@ -352,43 +352,50 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 }
 
 // CreateOrder guards next as POST /orders. Policy: optional, 24h.
-func (r *IdempotentRoutes) CreateOrder(next http.Handler) http.Handler {
-	return r.opCreateOrder(next)
+func (s *IdempotentRoutes) CreateOrder(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateOrder, next)
 }
 
 // CreatePayment guards next as POST /payments. Policy: required, 24h, replay:
 // all.
-func (r *IdempotentRoutes) CreatePayment(next http.Handler) http.Handler {
-	return r.opCreatePayment(next)
+func (s *IdempotentRoutes) CreatePayment(next http.Handler) http.Handler {
+	return s.wrap(s.opCreatePayment, next)
 }
 
 // PutQuote guards next as PUT /quotes/{id}. Policy: optional, 24h,
 // onStoreFailure: proceed, replay: success, headers: [If-Match].
-func (r *IdempotentRoutes) PutQuote(next http.Handler) http.Handler {
-	return r.opPutQuote(next)
+func (s *IdempotentRoutes) PutQuote(next http.Handler) http.Handler {
+	return s.wrap(s.opPutQuote, next)
 }
 
 // CreateUpload guards next as POST /uploads. Policy: optional, 24h,
 // fingerprint: none.
-func (r *IdempotentRoutes) CreateUpload(next http.Handler) http.Handler {
-	return r.opCreateUpload(next)
+func (s *IdempotentRoutes) CreateUpload(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateUpload, next)
 }
 
 // CreateCancellation guards next as POST /cancellations. Policy: optional, 24h.
-func (r *IdempotentRoutes) CreateCancellation(next http.Handler) http.Handler {
-	return r.opCreateCancellation(next)
+func (s *IdempotentRoutes) CreateCancellation(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateCancellation, next)
 }
 
 // CreateRefund guards next as POST /refunds. Policy: optional, 24h, key: {body: /idempotency_key},
 // ignore: {body: [/sent_at]}.
-func (r *IdempotentRoutes) CreateRefund(next http.Handler) http.Handler {
-	return r.opCreateRefund(next)
+func (s *IdempotentRoutes) CreateRefund(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateRefund, next)
 }
 
 // CreateImport guards next as POST /imports. Policy: required, 24h, key: {query:
 // requestId}, ignore: {query: [signature]}.
-func (r *IdempotentRoutes) CreateImport(next http.Handler) http.Handler {
-	return r.opCreateImport(next)
+func (s *IdempotentRoutes) CreateImport(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateImport, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,

@@ -62,20 +62,27 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 
 // Sell guards next as POST /sales. Policy: required, 24h, key: {body: /token},
 // ignore: {body: [/sent_at]}.
-func (r *IdempotentRoutes) Sell(next http.Handler) http.Handler {
-	return r.opSell(next)
+func (s *IdempotentRoutes) Sell(next http.Handler) http.Handler {
+	return s.wrap(s.opSell, next)
 }
 
 // OpenDrawer guards next as POST /drawer. Policy: optional, 24h, key: {query:
 // requestId}, ignore: {query: [signature]}.
-func (r *IdempotentRoutes) OpenDrawer(next http.Handler) http.Handler {
-	return r.opOpenDrawer(next)
+func (s *IdempotentRoutes) OpenDrawer(next http.Handler) http.Handler {
+	return s.wrap(s.opOpenDrawer, next)
 }
 
 // Receive guards next as POST /events. Policy: optional, 24h, key: {header:
 // webhook-id}.
-func (r *IdempotentRoutes) Receive(next http.Handler) http.Handler {
-	return r.opReceive(next)
+func (s *IdempotentRoutes) Receive(next http.Handler) http.Handler {
+	return s.wrap(s.opReceive, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,

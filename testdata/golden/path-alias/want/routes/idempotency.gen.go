@@ -50,13 +50,20 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 }
 
 // Vote guards next as POST /votes. Policy: optional, 24h.
-func (r *IdempotentRoutes) Vote(next http.Handler) http.Handler {
-	return r.opVote(next)
+func (s *IdempotentRoutes) Vote(next http.Handler) http.Handler {
+	return s.wrap(s.opVote, next)
 }
 
 // PostBallots guards next as POST /ballots. Policy: optional, 24h.
-func (r *IdempotentRoutes) PostBallots(next http.Handler) http.Handler {
-	return r.opPostBallots(next)
+func (s *IdempotentRoutes) PostBallots(next http.Handler) http.Handler {
+	return s.wrap(s.opPostBallots, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,

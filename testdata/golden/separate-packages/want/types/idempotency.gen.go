@@ -50,13 +50,20 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 }
 
 // PlaceOrder guards next as POST /orders. Policy: optional, 24h.
-func (r *IdempotentRoutes) PlaceOrder(next http.Handler) http.Handler {
-	return r.opPlaceOrder(next)
+func (s *IdempotentRoutes) PlaceOrder(next http.Handler) http.Handler {
+	return s.wrap(s.opPlaceOrder, next)
 }
 
 // Refund guards next as POST /refunds. Policy: optional, 24h.
-func (r *IdempotentRoutes) Refund(next http.Handler) http.Handler {
-	return r.opRefund(next)
+func (s *IdempotentRoutes) Refund(next http.Handler) http.Handler {
+	return s.wrap(s.opRefund, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,

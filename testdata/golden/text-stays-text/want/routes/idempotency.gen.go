@@ -54,14 +54,21 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 
 // XyzgoBuildIgnore guards next as POST /a"b`c*/\nfunc init() { panic(0) }\r\ufeff\u2028.
 // Policy: optional, 24h, headers: [+build, A`B].
-func (r *IdempotentRoutes) XyzgoBuildIgnore(next http.Handler) http.Handler {
-	return r.opXyzgoBuildIgnore(next)
+func (s *IdempotentRoutes) XyzgoBuildIgnore(next http.Handler) http.Handler {
+	return s.wrap(s.opXyzgoBuildIgnore, next)
 }
 
 // Wrap guards next as POST /a-path-that-is-long-enough-to-end-the-line-of-its-comment +build
 // ignore. Policy: optional, 24h.
-func (r *IdempotentRoutes) Wrap(next http.Handler) http.Handler {
-	return r.opWrap(next)
+func (s *IdempotentRoutes) Wrap(next http.Handler) http.Handler {
+	return s.wrap(s.opWrap, next)
+}
+
+func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
+	if next == nil {
+		panic("idempotency: next is nil; pass the operation's handler")
+	}
+	return middleware(next)
 }
 
 // IdempotentPolicies returns the policies of the guarded operations. With them,
