@@ -40,6 +40,9 @@ type oapiRun struct {
 // runOapiCodegen does what oapi-codegen's command does with config, on the
 // document without idemgen's additions.
 func runOapiCodegen(doc *openapi.Document, config *oapiConfig) (run *oapiRun, err error) {
+	if doc.Swagger {
+		return nil, diagnostic.FileError(doc.Path, "this is a Swagger 2.0 document, which oapi-codegen cannot read; leave out -oapi-config, or convert the document to OpenAPI 3")
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = diagnostic.FileError(doc.Path, "oapi-codegen crashed on this document: %v; validate the document, or exclude the part at fault in %s", cause, config.path)

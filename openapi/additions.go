@@ -12,9 +12,8 @@ import (
 )
 
 const (
-	problemType   = "application/problem+json"
-	jsonType      = "application/json"
-	schemaPointer = "#/components/schemas/"
+	problemType = "application/problem+json"
+	jsonType    = "application/json"
 )
 
 var problemMembers = []string{"title", "status", "detail", "reason"}
@@ -116,26 +115,21 @@ func (d *drafter) addKey(p place, part keyPlace, lacked want) {
 		schema.Set("pattern", tree.NewString("^[!-~]([ -~]*[!-~])?$"))
 	}
 	list := d.open(p, tree.List, "requestBody", "responses")
-	list.Items = append(list.Items, marked(tree.NewMap().
+	list.Items = append(list.Items, marked(d.dialect.typed(tree.NewMap().
 		Set("name", tree.NewString(part.name)).
 		Set("in", tree.NewString(part.in)).
 		Set("required", tree.NewBool(lacked.required)).
-		Set("description", tree.NewString(description)).
-		Set("schema", schema)))
+		Set("description", tree.NewString(description)), schema)))
 }
 
 func (d *drafter) addResponses(p place, rt *route) {
 	lacked := rt.responses.want
-	contents := map[byte]*tree.Node{}
 	for i, status := range rewrite.Statuses {
 		if !lacked.statuses[i] {
 			continue
 		}
-		responses, class := d.open(p, tree.Map), status[0]
-		if contents[class] == nil {
-			contents[class] = d.content(rt.covering[class], p.file)
-		}
-		response := d.response(refusals[status], lacked.key).Set("content", contents[class])
+		responses := d.open(p, tree.Map)
+		response := d.dialect.withBody(d, d.response(refusals[status], lacked.key), rt.covering[status[0]], p.file)
 		// Digits sort before the X of a range, and that before "default".
 		responses.Insert(status, marked(response), func(name string) bool { return name > status })
 	}
@@ -146,10 +140,10 @@ func (d *drafter) response(r refusal, key keyWords) *tree.Node {
 	text := strings.NewReplacer("{name}", key.name, "{place}", key.place).Replace(r.text)
 	response, headers := tree.NewMap().Set("description", tree.NewString(text)), tree.NewMap()
 	if r.retryAfter {
-		headers.Set("Retry-After", describedHeader("Seconds to wait before a retry.", schemaOf("integer")))
+		headers.Set("Retry-After", d.describedHeader("Seconds to wait before a retry.", schemaOf("integer")))
 	}
 	if d.full {
-		headers.Set(rewrite.ErrorHeader, describedHeader("Why the request was not run, if that has to do with its key.", schemaOf("string").Set("enum", stringList(r.reasons))))
+		headers.Set(rewrite.ErrorHeader, d.describedHeader("Why the request was not run, if that has to do with its key.", schemaOf("string").Set("enum", stringList(r.reasons))))
 	}
 	if len(headers.Entries()) > 0 {
 		response.Set("headers", headers)
@@ -157,8 +151,8 @@ func (d *drafter) response(r refusal, key keyWords) *tree.Node {
 	return response
 }
 
-func describedHeader(description string, schema *tree.Node) *tree.Node {
-	return tree.NewMap().Set("description", tree.NewString(description)).Set("schema", schema)
+func (d *drafter) describedHeader(description string, schema *tree.Node) *tree.Node {
+	return d.dialect.typed(tree.NewMap().Set("description", tree.NewString(description)), schema)
 }
 
 // content returns the content of a response that is added to a file: what the
@@ -196,7 +190,7 @@ func (d *drafter) guardSchema(in *tree.File) *tree.Node {
 		if !d.shareProblemSchema() {
 			return problemSchema()
 		}
-		ref = schemaPointer + d.schemaName
+		ref = d.dialect.terms().schemaRef(d.schemaName)
 	}
 	if in != d.root && !isRemote(ref) {
 		path, fragment := splitRef(d.root.Path, ref)
@@ -205,16 +199,16 @@ func (d *drafter) guardSchema(in *tree.File) *tree.Node {
 	return tree.NewMap().Set("$ref", tree.NewString(ref))
 }
 
-// shareProblemSchema adds the problem schema to the document's components, once.
+// shareProblemSchema adds the problem schema to the document's shared schemas, once.
 // It reports false if they are behind a $ref or malformed, and so take no addition.
 func (d *drafter) shareProblemSchema() bool {
 	if d.schemaName = cmp.Or(d.schemaName, d.files.keep); d.schemaName != "" {
 		return true
 	}
-	components := rootOf(d.root).child("components")
-	schemas := components.child("schemas")
-	for _, n := range []*tree.Node{components.node, schemas.node} {
-		if !n.IsNull() && (!n.Is(tree.Map) || n.Get("$ref") != nil) {
+	schemas := rootOf(d.root)
+	for _, key := range d.dialect.terms().schemas {
+		schemas = schemas.child(key)
+		if n := schemas.node; !n.IsNull() && (!n.Is(tree.Map) || n.Get("$ref") != nil) {
 			return false
 		}
 	}

@@ -124,7 +124,7 @@ func (r *reading) readDefaults(entry tree.Pair) {
 			if field.Value.Is(tree.String) && field.Value.Value != "" {
 				settings.ErrorSchema = field.Value.Value
 			} else {
-				r.failf(field.Value, "errorSchema is %s; write the $ref itself, in quotes, such as \"#/components/schemas/Error\"", describe(field.Value))
+				r.failf(field.Value, "errorSchema is %s; write the $ref itself, in quotes, such as %q", describe(field.Value), r.dialect.terms().schemaRef("Error"))
 			}
 		case "publish":
 			r.readChoice(field, &publish, "minimal", "full")

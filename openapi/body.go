@@ -14,19 +14,20 @@ const formType = "application/x-www-form-urlencoded"
 // readBody checks a guarded route's pointers against its request body. It returns,
 // for each part of the key, the entry of a schema's required that demands it, or nil.
 func (r *reading) readBody(rt *route) (demands []*tree.Node) {
-	policy, key, declared := rt.policy, rt.policy.key(r.settings), rt.op.child("requestBody")
+	policy, key := rt.policy, rt.policy.key(r.settings)
+	read, declared := r.dialect.requestBody(r, rt)
 	demands = make([]*tree.Node, len(key))
 	inside := slices.IndexFunc(key, func(part keyPlace) bool { return part.in == inBody })
-	if policy.NoBody = declared.node.IsNull(); policy.NoBody {
+	if policy.NoBody = !declared; policy.NoBody {
 		if inside >= 0 {
-			r.warnf(rt.written.key[inside], "the key of %s is in its body, but it has no requestBody; declare one, or give it a key in a header or the query", rt)
+			r.warnf(rt.written.key[inside], "the key of %s is in its body, but it has no %s; declare one, or give it a key in a header or the query", rt, r.dialect.terms().body)
 		}
 		return demands
 	}
 	if inside < 0 && policy.IgnoreBody == nil {
 		return demands
 	}
-	body := r.requestBody(declared)
+	body := read()
 	for _, pointer := range rt.written.ignoreBody {
 		for _, schema := range body.schemas() {
 			r.checkPointer(rt, "ignore", pointer, schema)
@@ -109,18 +110,6 @@ func (b *requestBody) add(files *fileSet, mediaType string, schema place) {
 	default:
 		b.others = append(b.others, schema)
 	}
-}
-
-func (r *reading) requestBody(declared place) (body requestBody) {
-	c, err := r.files.follow(declared)
-	r.unchecked(err)
-	content := c.last().child("content")
-	for _, entry := range content.node.Entries() {
-		media, err := r.files.follow(content.child(entry.Name))
-		r.unchecked(err)
-		body.add(r.files, entry.Name, media.last().child("schema"))
-	}
-	return body
 }
 
 // checkPointer refuses a pointer that a schema rules out, or does not declare although it has properties.

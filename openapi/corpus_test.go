@@ -19,7 +19,7 @@ type corpusDocument struct {
 	unsafe int
 }
 
-var versionKey = regexp.MustCompile(`(?m)^openapi:|"openapi" *: *"3`)
+var versionKey = regexp.MustCompile(`(?m)^(openapi|swagger):|"openapi" *: *"3|"swagger" *: *"2`)
 
 // inFull returns a document, which has no defaults, with publish: full.
 func inFull(files folder, root string) folder {
@@ -33,12 +33,16 @@ func inFull(files folder, root string) folder {
 	return files
 }
 
-// corpus returns the OpenAPI 3 documents that SOURCES.tsv lists in the folder IDEMGEN_CORPUS.
-func corpus(t testing.TB) (documents []corpusDocument) {
+// corpus returns the documents that a SOURCES.tsv lists in the folder IDEMGEN_CORPUS, or in its folder swagger2.
+func corpus(t testing.TB) []corpusDocument {
 	if os.Getenv("IDEMGEN_CORPUS") == "" {
 		t.Skip("IDEMGEN_CORPUS does not name a folder of public documents")
 	}
-	dir := os.DirFS(os.Getenv("IDEMGEN_CORPUS"))
+	dir := os.Getenv("IDEMGEN_CORPUS")
+	return append(listedIn(t, os.DirFS(dir)), listedIn(t, os.DirFS(path.Join(dir, "swagger2")))...)
+}
+
+func listedIn(t testing.TB, dir fs.FS) (documents []corpusDocument) {
 	read := func(name string) string {
 		data, err := fs.ReadFile(dir, name)
 		if err != nil {
@@ -52,11 +56,8 @@ func corpus(t testing.TB) (documents []corpusDocument) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const fileColumn, versionColumn, unsafeColumn = 0, 5, 6
+	const fileColumn, unsafeColumn = 0, 6
 	for _, row := range rows[1:] {
-		if !strings.HasPrefix(row[versionColumn], "3") {
-			continue
-		}
 		d := corpusDocument{root: row[fileColumn], files: folder{}}
 		d.unsafe, _ = strconv.Atoi(row[unsafeColumn])
 		if own := path.Dir(d.root); own != "." {

@@ -69,14 +69,23 @@ func (r *reading) requireAs(rt *route, d declaration) {
 // isWholeQuery reports whether a parameter is one that no query parameter may stand beside.
 func isWholeQuery(parameter *tree.Node) bool { return parameter.Get("in").Text() == "querystring" }
 
-// parameterOf returns the first such parameter of a route's operation, or else of its path item, or nil.
+// parameterOf returns the first such parameter of a route, or nil.
 func (r *reading) parameterOf(rt *route, is func(*tree.Node) bool) *tree.Node {
-	shared, fault := r.files.follow(rt.item.child("parameters"))
-	return cmp.Or(r.findParameter(rt.parameters.value, rt.parameters.fault, is), r.findParameter(shared, fault, is))
+	for _, p := range r.parametersOf(rt) {
+		if is(p.node) {
+			return p.node
+		}
+	}
+	return nil
 }
 
-// findParameter returns the first such parameter in the list at the end of a chain, or nil.
-func (r *reading) findParameter(c chain, fault *tree.Error, is func(*tree.Node) bool) (found *tree.Node) {
+// parametersOf returns the parameters of a route's operation, and then those of its path item.
+func (r *reading) parametersOf(rt *route) []place {
+	return append(r.parametersIn(rt.parameters.value, rt.parameters.fault), r.parametersIn(r.files.follow(rt.item.child("parameters")))...)
+}
+
+// parametersIn returns the parameters in the list at the end of a chain.
+func (r *reading) parametersIn(c chain, fault *tree.Error) (parameters []place) {
 	list := c.last()
 	if r.fail(fault); fault != nil || list.node.IsNull() {
 		return nil
@@ -87,11 +96,9 @@ func (r *reading) findParameter(c chain, fault *tree.Error, is func(*tree.Node) 
 	for i := range list.node.Items {
 		parameter, err := r.files.follow(list.child(strconv.Itoa(i)))
 		r.fail(err)
-		if n := parameter.last().node; is(n) {
-			found = cmp.Or(found, n)
-		}
+		parameters = append(parameters, parameter.last())
 	}
-	return found
+	return parameters
 }
 
 func (r *reading) readResponses(rt *route) {
@@ -142,7 +149,7 @@ func (r *reading) readResponse(rt *route, status string) place {
 	if err != nil && err.Cause == tree.Limit {
 		r.fail(err)
 	}
-	content := response.last().child("content")
+	content := r.dialect.content(r, rt, response.last())
 	if r.mismatch || len(content.node.Entries()) == 0 || r.fitsGuard(content) {
 		return content
 	}

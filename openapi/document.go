@@ -2,7 +2,6 @@ package openapi
 
 import (
 	"io/fs"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 type Document struct {
 	Path       string      // the root file, as given to Load
 	Title      string      // info.title, or ""
+	Swagger    bool        // it is Swagger 2.0, and not OpenAPI 3
 	Routes     []string    // every operation under paths, safe ones too, as "GET /pets"
 	Operations []Operation // every unsafe operation, in the document's order
 	Settings   Settings
@@ -40,6 +40,7 @@ func Load(path string, open func(name string) (fs.File, error)) (*Document, erro
 		return nil, err
 	}
 	d := &Document{Path: path, Title: r.root.Root.Get("info").Get("title").Text(), Routes: r.served, Settings: r.settings, Warnings: errorsOf(r.warnings...), reading: r}
+	_, d.Swagger = r.dialect.(swagger2)
 	for _, route := range r.routes {
 		if route.listed {
 			d.Operations = append(d.Operations, route.operation())
@@ -57,8 +58,9 @@ func (d *Document) Covers(method, path string) bool {
 // A reading is what one pass over a document has found.
 type reading struct {
 	report
-	files *fileSet
-	root  *tree.File
+	files   *fileSet
+	root    *tree.File
+	dialect dialect
 
 	defaults    annotation
 	full        bool // publish is full
@@ -86,30 +88,11 @@ func read(files *fileSet, path string) *reading {
 		r.fail(loaded.fault)
 	default:
 		if r.fail(checkVersion(loaded.file)); r.errors == nil {
-			r.root = loaded.file
+			r.root, r.dialect = loaded.file, dialectOf(loaded.file)
 			r.readRoot()
 		}
 	}
 	return r
-}
-
-var version3 = regexp.MustCompile(`^3(\.|$)`)
-
-func checkVersion(f *tree.File) *tree.Error {
-	const convert = "convert it to OpenAPI 3 first, with a tool such as swagger2openapi"
-	switch version := f.Root.Get("openapi"); {
-	case f.Root == nil:
-		return f.Errorf(0, "the document is empty; give the path of an OpenAPI 3 document")
-	case version == nil && f.Root.Get("swagger") != nil:
-		return f.Root.Entry("swagger").Key.Errorf("this is a Swagger 2.0 document; " + convert)
-	case version == nil:
-		return f.Root.Errorf("this is not an OpenAPI document, since it has no openapi field; give the path of the API's root document")
-	case strings.HasPrefix(version.Value, "2"):
-		return version.Errorf("this is an OpenAPI 2 document; " + convert)
-	case !version3.MatchString(version.Value):
-		return version.Errorf("the openapi version is %s; idemgen reads 3.0 to 3.2, written like 3.1.0", describe(version))
-	}
-	return nil
 }
 
 func (r *reading) readRoot() {
@@ -137,7 +120,7 @@ func (r *reading) readRoot() {
 		if len(r.annotations)+len(r.ignored) > 0 {
 			cause = "no annotation turns the guard on for a POST, PUT, PATCH or DELETE"
 		}
-		r.warnf(root.node.Entry("openapi").Key, "no operation is guarded, since %s; add %s: true to one", cause, annotationKey)
+		r.warnf(root.node.Entry(r.dialect.terms().version).Key, "no operation is guarded, since %s; add %s: true to one", cause, annotationKey)
 	}
 }
 
@@ -153,7 +136,7 @@ func (r *reading) borrowedSchema() string {
 	}
 	for _, f := range r.files.order {
 		if f.Root != nil && strings.Contains(f.Text, name) && slices.ContainsFunc(r.files.links(f.Root), func(link *tree.Node) bool {
-			return strings.Contains(link.Value+"/", schemaPointer+name+"/")
+			return strings.Contains(link.Value+"/", r.dialect.terms().schemaRef(name)+"/")
 		}) {
 			return name
 		}
@@ -163,7 +146,11 @@ func (r *reading) borrowedSchema() string {
 
 // addedSchema returns the name of the problem schema that idemgen has added to a file, or "".
 func addedSchema(f *tree.File) string {
-	for _, p := range f.Root.Get("components").Get("schemas").Entries() {
+	dialect := dialectOf(f)
+	if dialect == nil {
+		return ""
+	}
+	for _, p := range rootOf(f).child(dialect.terms().schemas...).node.Entries() {
 		if strings.HasPrefix(p.Name, rewrite.SchemaName) && p.Value.Get(rewrite.Mark).IsTrue() {
 			return p.Name
 		}

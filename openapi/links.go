@@ -31,12 +31,18 @@ func (s *fileSet) findLinks(n *tree.Node, underID bool) []*tree.Node {
 			walk(name, "", item.Resolve(), inExample || name == "examples" && parent != "properties")
 		}
 		for _, p := range n.Entries() {
-			isExample := p.Name == "example" && name != "properties" || p.Name == "value" && parent == "examples"
+			isExample := p.Name == "example" && name != "properties" || p.Name == "value" && parent == "examples" || name == "examples" && isSwaggerExample(p)
 			walk(name, p.Name, p.Value, inExample || isExample)
 		}
 	}
 	walk("", "", n, false)
 	return links
+}
+
+// isSwaggerExample reports whether an entry of examples is the data for a media type,
+// and not an object of OpenAPI 3 that describes an example.
+func isSwaggerExample(p tree.Pair) bool {
+	return strings.Contains(p.Name, "/") && p.Value.Get("$ref") == nil && p.Value.Get("externalValue") == nil
 }
 
 // isLink reports whether a string is a local reference, given its key and the key above that.

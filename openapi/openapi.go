@@ -1,5 +1,5 @@
-// Package openapi reads the x-idempotent annotations of an OpenAPI 3 document
-// and writes the document that promises them.
+// Package openapi reads the x-idempotent annotations of an OpenAPI 3 or Swagger 2.0
+// document, and writes the document that promises them.
 //
 // [Load] reads a document, in YAML or JSON and in one file or several, and
 // resolves the policy of every unsafe operation. [Document.Publish] and
@@ -18,7 +18,7 @@ import (
 // path item's additionalOperations.
 type Operation struct {
 	Method  string // as sent on the wire: "POST"
-	Path    string // the path template: "/pets/{id}"
+	Path    string // the path template, without any basePath: "/pets/{id}"
 	ID      string // the operationId, or ""
 	Summary string
 	Tags    []string
@@ -59,7 +59,7 @@ type Policy struct {
 	IgnoreQuery []string // query parameters that do not count in the fingerprint
 	IgnoreBody  []string // JSON Pointers to what does not count of the body
 
-	// NoBody is no field of the annotation: the operation has no requestBody.
+	// NoBody is no field of the annotation: the operation declares no request body.
 	NoBody bool
 }
 

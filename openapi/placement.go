@@ -37,14 +37,14 @@ func (r *reading) checkPlacement() {
 	}
 	for _, f := range r.files.order {
 		// Another API's root document answers for its own annotations.
-		if f == r.root || f.Root != nil && f.Root.Get("openapi") == nil {
+		if f == r.root || f.Root != nil && dialectOf(f) == nil {
 			r.warnOfStrays(f.Root, known)
 		}
 	}
 }
 
 // dataKeys hold names or examples, among which anything may be spelt like an annotation.
-var dataKeys = []string{"properties", "headers", "example", "examples", "schema", "schemas"}
+var dataKeys = []string{"properties", "headers", "example", "examples", "schema", "schemas", "definitions"}
 
 func (r *reading) warnOfStrays(n *tree.Node, known map[*tree.Node]bool) {
 	for _, item := range n.Items {

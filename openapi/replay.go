@@ -75,7 +75,7 @@ func (d *drafter) addReplayHeaders(shares []*share, settled settlement, own map[
 		d.of(at.file).Replace(at.keys, d.files.flatten(s.value[0], at.file))
 	}
 	for _, s := range settled.additions {
-		header := describedHeader("True if this is the stored response of an earlier request with the same key.", schemaOf("boolean"))
-		d.open(s.target().child("headers"), tree.Map, "content").Set(d.settings.ReplayHeader, marked(header))
+		header := d.describedHeader("True if this is the stored response of an earlier request with the same key.", schemaOf("boolean"))
+		d.open(s.target().child("headers"), tree.Map, "content", "schema").Set(d.settings.ReplayHeader, marked(header))
 	}
 }

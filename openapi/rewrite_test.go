@@ -98,9 +98,9 @@ func TestEachKindOfDocumentIsPublishedInFull(t *testing.T) {
 	})
 }
 
-// The files under testdata/v1, v2 and v3 are marks of those formats. They are never recorded again.
+// The files under testdata/v1 to v4 are marks of those formats. They are never recorded again.
 func TestDocumentsRewrittenInEachFormatKeepUndoing(t *testing.T) {
-	for _, format := range []string{"v1", "v2", "v3"} {
+	for _, format := range []string{"v1", "v2", "v3", "v4"} {
 		archives(t, format, func(t *testing.T, path string) {
 			rewritten, original, root := archive(t, path)
 			rewritten.replace(t, "x-idempotent", "x-formerly").rewrite(t, root).mustEqual(t, original.replace(t, "x-idempotent", "x-formerly"), "undoing")

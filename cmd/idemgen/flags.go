@@ -13,7 +13,7 @@ import (
 
 const usage = `Usage: idemgen [flags] DOCUMENT
 
-idemgen reads the x-idempotent annotations of an OpenAPI 3 document. It writes
+idemgen reads the x-idempotent annotations of an OpenAPI document. It writes
 the Go code that enforces them, and the published document that promises them.
 
 	//go:generate go tool idemgen -oapi-config oapi.yaml openapi.yaml

@@ -46,7 +46,12 @@ func IsMinimal(status string) bool { return status == "400" || status == "409" |
 
 // isContainer reports whether a key is one that is created to hold additions.
 func isContainer(name string) bool {
-	return name == "parameters" || name == "responses" || name == "components" || name == "schemas" || name == "headers"
+	return isFirstContainer(name) || name == "headers" || name == "definitions"
+}
+
+// isFirstContainer reports whether a key is a container in format 1.
+func isFirstContainer(name string) bool {
+	return name == "parameters" || name == "responses" || name == "components" || name == "schemas"
 }
 
 func isNote(name string) bool { return strings.HasPrefix(name, notePrefix) }
@@ -57,12 +62,21 @@ func isMarked(n *tree.Node) bool { return n.Get(Mark).IsTrue() }
 // only on what has an addition's shape, so a stray one deletes nothing.
 func isAddedItem(n *tree.Node) bool {
 	in := n.Get("in").Text()
-	return isMarked(n) && (in == "header" || in == "query" && n.Get("schema").Get("maxLength").Text() == "255")
+	return isMarked(n) && (in == "header" || in == "query" && schemaOf(n).Get("maxLength").Text() == "255")
 }
 
 // isAddedHeader reports whether a value is the replay header, which may have any name.
 func isAddedHeader(n *tree.Node) bool {
-	return isMarked(n) && n.Get("in") == nil && n.Get("schema").Get("type").Text() == "boolean"
+	return isMarked(n) && n.Get("in") == nil && schemaOf(n).Get("type").Text() == "boolean"
+}
+
+// schemaOf returns the schema of a parameter or a header. In Swagger 2.0 that is the
+// object itself, and an added one always has a description.
+func schemaOf(n *tree.Node) *tree.Node {
+	if n.Get("schema") == nil && n.Get("description") != nil {
+		return n
+	}
+	return n.Get("schema")
 }
 
 // isAdded reports whether an entry is an addition, or a container of nothing else.
@@ -100,8 +114,8 @@ func digest(w io.Writer, name string, n *tree.Node) {
 		fmt.Fprint(w, "]")
 	case tree.Map:
 		entries := slices.DeleteFunc(slices.Clone(n.Entries()), func(p tree.Pair) bool {
-			// Empty headers count, since the sums of format 1 have them.
-			return isNote(p.Name) || isAdded(p.Name, p.Value) || isContainer(p.Name) && p.Name != "headers" && isEmpty(p.Value)
+			// Later containers count even when empty, since the sums of format 1 have them.
+			return isNote(p.Name) || isAdded(p.Name, p.Value) || isFirstContainer(p.Name) && isEmpty(p.Value)
 		})
 		slices.SortFunc(entries, func(a, b tree.Pair) int { return strings.Compare(a.Name, b.Name) })
 		fmt.Fprint(w, "{")
