@@ -39,8 +39,18 @@ func (g guarded) PolicyText() string {
 	return "Policy: " + g.policy.String() + "."
 }
 
-// KeyHeader returns the header that holds the key, or "" if that is elsewhere.
+// KeyHeader returns the header that holds the key, or "" if that is elsewhere. Of a key
+// of several parts it returns each header, with commas between them as in a preflight.
 func (g guarded) KeyHeader() string {
+	if len(g.policy.KeyParts) > 0 {
+		var headers []string
+		for _, part := range g.policy.KeyParts {
+			if part.Header != "" {
+				headers = append(headers, part.Header)
+			}
+		}
+		return strings.Join(headers, ",")
+	}
 	if g.policy.KeyQuery+g.policy.KeyBody != "" {
 		return ""
 	}
@@ -78,12 +88,26 @@ func (g guarded) PolicyFields() []field {
 	list("IgnoreBody", p.IgnoreBody)
 	text("KeyQuery", p.KeyQuery)
 	text("KeyBody", p.KeyBody)
-	add(header != "" && header != keyword.DefaultHeader, "Header", strconv.Quote(header))
+	add(len(p.KeyParts) > 0, "KeyParts", keyPartsExpr(p.KeyParts))
+	add(len(p.KeyParts) == 0 && header != "" && header != keyword.DefaultHeader, "Header", strconv.Quote(header))
 	add(s.ReplayHeader != keyword.DefaultReplayHeader, "ReplayHeader", strconv.Quote(s.ReplayHeader))
 	choose("Scope", s.Scope, keyword.DefaultScope, "Scope%s")
 	add(s.ErrorSchema != "", "ErrorSchema", "true")
 	add(p.NoBody, "NoBody", "true")
 	return fields
+}
+
+// keyPartsExpr writes parts as a literal, with one on each line.
+func keyPartsExpr(parts []openapi.KeyPart) string {
+	var b strings.Builder
+	for _, part := range parts {
+		for _, place := range []field{{"Header", part.Header}, {"Query", part.Query}, {"Body", part.Body}} {
+			if place.Value != "" {
+				fmt.Fprintf(&b, "{%s: %q},\n", place.Name, place.Value)
+			}
+		}
+	}
+	return "[]idempotency.KeyPart{\n" + b.String() + "}"
 }
 
 // durationExpr writes d in the largest unit that divides it.

@@ -16,7 +16,8 @@ import (
 // 503 or 504 that is not a replay, and the guard's 409 for a key in flight. It
 // is not retried if its body cannot be sent again, or once the wait would pass
 // its context's deadline or the operation's ttl. A call whose key belongs in its
-// body is retried only if the body has one.
+// body is retried only if the body has one, and one whose key has several parts only
+// if it has them all.
 type Retry struct {
 	// MaxAttempts counts the first attempt too, so 1 sends a key and never
 	// retries. The default is 12.
@@ -46,7 +47,8 @@ type Doer interface {
 // not. An empty key undoes an outer WithKey.
 //
 // The client never edits a body. Where the key belongs there, a call with this
-// context fails if its body has none.
+// context fails if its body has none. Nor does it fill in a key of several parts: a
+// call with this context fails if it lacks one.
 func WithKey(ctx context.Context, key string) context.Context {
 	return client.WithKey(ctx, key)
 }
@@ -69,6 +71,9 @@ func (r Retry) Wrap(next Doer, server string, guarded []Policy, unguarded []stri
 			return nil, err
 		}
 		policies[i] = client.Policy{Operation: p.Operation, TTL: p.TTL, ReplayHeader: p.ReplayHeader, Header: place.Header, Query: place.Query, Body: place.Body}
+		for _, part := range place.Parts {
+			policies[i].Parts = append(policies[i].Parts, client.Part{Header: part.Header, Query: part.Query, Body: part.Body})
+		}
 	}
 	return client.New(client.Schedule(r), next, server, policies, unguarded)
 }

@@ -17,7 +17,8 @@ import (
 func ID(ctx context.Context) (id string, ok bool) { return attempt.ID(ctx) }
 
 // Key returns the key of the innermost request or job, for a handler that records it, so
-// that support can find the key later. For a request without a key, ok is false.
+// that support can find the key later. For a request without a key, ok is false. A key of
+// several parts comes as [JoinKey] gives it.
 func Key(ctx context.Context) (key string, ok bool) { return attempt.Key(ctx) }
 
 // Keep lets no other attempt follow the running one of the innermost request, job or

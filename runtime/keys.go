@@ -13,12 +13,22 @@ import (
 	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
+// JoinKey returns the text of a key of several parts, as [Key] returns it and [Guard.Inspect],
+// [Guard.Erase] and [Guard.Forget] take it. It is a JSON array of the parts' texts in the
+// policy's order, such as ["8815","CAPTURE","true"]. A single part is returned as it is.
+func JoinKey(parts ...string) string {
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	return record.JoinParts(parts)
+}
+
 // Erase serves an erasure request. It removes a key's response, its steps' results and a
 // job's input, and leaves the key spent for the rest of its ttl, so that no late retry runs.
 // found is false for an unknown key. A key in flight gives [ErrInFlight]. A job that a request
 // has started is a key of its own.
 //
-// key is the header's value, or the text of a key in a query or body. operation
+// key is the header's value, the text of a key in a query or body, or that of [JoinKey]. operation
 // is a [Policy.Operation], such as "POST /charges", and may be given under either
 // [Scope]. If it is empty, the key is erased for every operation that the
 // guard has. A guard that has none needs it under [ScopeOperation].
@@ -99,8 +109,23 @@ func (g *Guard) keysWithID(ctx context.Context, id string) ([]string, error) {
 
 // A keySpace is how an operation turns a key into a store key.
 type keySpace struct {
-	operation, scope string
-	inHeader         bool
+	operation, scope  string
+	inHeader, inParts bool
+}
+
+// storeKey returns the one that key has in s, unless no request there can have key.
+func (s keySpace) storeKey(prefix, subject, key string) (name string, ok bool) {
+	switch {
+	case s.inParts:
+		parts := record.SplitParts(key)
+		ok = parts != nil && !slices.ContainsFunc(parts, func(part string) bool { return !body.ValidKey(part) })
+		return record.PartsKey(prefix, subject, s.scope, record.JoinParts(parts)), ok
+	case s.inHeader:
+		key, ok = wire.ParseKey(key)
+	default:
+		ok = body.ValidKey(key)
+	}
+	return record.RequestKey(prefix, subject, s.scope, key), ok
 }
 
 // storeKeys returns each store key that the arguments of Forget can mean.
@@ -117,18 +142,19 @@ func (g *Guard) storeKeys(subject, key, operation string) (names []string, err e
 	}
 	switch {
 	case spaces == nil: // the operation is another guard's, so all is possible
-		spaces = []keySpace{{"", operation, true}, {"", operation, false}, {"", "", true}, {"", "", false}}
+		for _, scope := range []string{operation, ""} {
+			spaces = append(spaces, keySpace{scope: scope}, keySpace{scope: scope, inHeader: true}, keySpace{scope: scope, inParts: true})
+		}
 	case operation == "" && !slices.ContainsFunc(spaces, func(s keySpace) bool { return s.scope == "" }):
-		spaces = append(spaces, keySpace{inHeader: true})
+		spaces = append(spaces, keySpace{inHeader: true}, keySpace{inParts: true})
 	}
 	for _, space := range spaces {
-		text, ok := key, body.ValidKey(key)
-		if space.inHeader {
-			text, ok = wire.ParseKey(key)
+		if name, ok := space.storeKey(g.config.Prefix, subject, key); ok {
+			names = append(names, name)
 		}
-		if ok {
-			names = append(names, record.RequestKey(g.config.Prefix, subject, space.scope, text))
-		}
+	}
+	if names == nil && !slices.ContainsFunc(spaces, func(s keySpace) bool { return !s.inParts }) {
+		return nil, errors.New("the key is invalid; it has several parts, so pass what idempotency.JoinKey makes of them")
 	}
 	if names == nil {
 		return nil, errors.New("the key is invalid; pass a header's value of " + wire.KeyRule + ", or up to 255 characters from a query or body")

@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,11 @@ func (g *Guard) plan(policy Policy) *exchange.Plan {
 	if place.Header != "" {
 		place.Header = canonical(place.Header)
 	}
+	for i, part := range place.Parts {
+		if part.Header != "" {
+			place.Parts[i].Header = canonical(part.Header)
+		}
+	}
 	op := &exchange.Plan{
 		Terms:        g.terms(policy.Operation, record.Response, policy.TTL),
 		Rules:        policy.rules(place),
@@ -58,7 +64,7 @@ func (g *Guard) plan(policy Policy) *exchange.Plan {
 		op.ErrorBody = func(p exchange.Problem) any { return errorBody(Problem(p)) }
 	}
 	g.unused.Stop()
-	g.spaces.Store(keySpace{operation: policy.Operation, scope: op.Scope, inHeader: place.Header != ""}, true)
+	g.spaces.Store(keySpace{operation: policy.Operation, scope: op.Scope, inHeader: place.Header != "", inParts: place.Parts != nil}, true)
 	return op
 }
 
@@ -76,6 +82,10 @@ func (g *Guard) observer(operation string) func(context.Context, wire.Outcome) {
 
 // place returns where the key is, for a policy with its defaults.
 func (p Policy) place() (place exchange.Place, err error) {
+	if len(p.KeyParts) > 0 {
+		place.Parts, err = p.partPlaces()
+		return place, err
+	}
 	if p.KeyQuery != "" && p.KeyBody != "" || p.Header != "" && p.KeyQuery+p.KeyBody != "" {
 		return place, errors.New("idempotency: the policy has its key in two places; set one of Header, KeyQuery and KeyBody")
 	}
@@ -84,6 +94,30 @@ func (p Policy) place() (place exchange.Place, err error) {
 		place.Body, err = pointer(p.KeyBody)
 	}
 	return place, err
+}
+
+func (p Policy) partPlaces() ([]exchange.Place, error) {
+	switch {
+	case p.Header+p.KeyQuery+p.KeyBody != "":
+		return nil, errors.New("idempotency: the policy has its key in two places; beside KeyParts, set none of Header, KeyQuery and KeyBody")
+	case len(p.KeyParts) == 1:
+		return nil, errors.New("idempotency: KeyParts has one part; add another, or set Header, KeyQuery or KeyBody instead")
+	}
+	places, seen := make([]exchange.Place, len(p.KeyParts)), map[KeyPart]bool{}
+	for i, part := range p.KeyParts {
+		if all := part.Header + part.Query + part.Body; all == "" || all != cmp.Or(part.Header, part.Query, part.Body) {
+			return nil, fmt.Errorf("idempotency: KeyParts[%d] does not have one place; set one of Header, Query and Body", i)
+		}
+		var err error
+		if places[i], err = (Policy{Header: part.Header, KeyQuery: part.Query, KeyBody: part.Body}).place(); err != nil {
+			return nil, err
+		}
+		if part.Header = http.CanonicalHeaderKey(part.Header); seen[part] {
+			return nil, fmt.Errorf("idempotency: KeyParts has %v twice; remove one", places[i])
+		}
+		seen[part] = true
+	}
+	return places, nil
 }
 
 // rules returns what counts in a fingerprint. It panics like [Guard.Middleware].
@@ -95,17 +129,21 @@ func (p Policy) rules(key exchange.Place) fingerprint.Rules {
 	slices.Sort(rules.Headers)
 	rules.Headers = slices.Compact(rules.Headers)
 
-	coversKey := key.Query != "" && slices.Contains(p.IgnoreQuery, key.Query)
 	for _, text := range p.IgnoreBody {
 		ignored, err := pointer(text)
 		if err != nil {
 			panic(err.Error())
 		}
-		coversKey = coversKey || slices.Equal(ignored, key.Body[:min(len(ignored), len(key.Body))])
 		rules.IgnoreBody = append(rules.IgnoreBody, ignored)
 	}
+	ignores := func(place exchange.Place) bool {
+		return place.Query != "" && slices.Contains(p.IgnoreQuery, place.Query) ||
+			slices.ContainsFunc(rules.IgnoreBody, func(ignored body.Pointer) bool {
+				return slices.Equal(ignored, place.Body[:min(len(ignored), len(place.Body))])
+			})
+	}
 	switch {
-	case coversKey:
+	case ignores(key) || slices.ContainsFunc(key.Parts, ignores):
 		panic("idempotency: the policy ignores its own key; take that out of IgnoreQuery or IgnoreBody")
 	case p.Fingerprint == FingerprintBytes && len(p.IgnoreQuery)+len(p.IgnoreBody) > 0:
 		panic("idempotency: FingerprintBytes can ignore nothing; use FingerprintContent, or remove IgnoreQuery and IgnoreBody")

@@ -37,8 +37,8 @@ type Policy struct {
 	// Headers names the request headers that count in the fingerprint.
 	Headers []string
 
-	// Header carries the key. The default is Idempotency-Key, unless KeyQuery or
-	// KeyBody is set. At most one of the three is.
+	// Header carries the key. The default is Idempotency-Key, unless KeyQuery,
+	// KeyBody or KeyParts is set. At most one of the four is.
 	Header string
 
 	// KeyQuery is the query parameter that carries the key.
@@ -47,6 +47,11 @@ type Policy struct {
 	// KeyBody is a JSON Pointer to the key in the body, such as
 	// "/idempotency_key". One of a single segment also names a field of a form.
 	KeyBody string
+
+	// KeyParts has the places of a key of two or more parts. A request that lacks one
+	// has no key. The key is the parts' values in this order, so adding, removing or
+	// moving a part makes every key a new one.
+	KeyParts []KeyPart
 
 	// IgnoreQuery names query parameters, and IgnoreBody points to members of the
 	// body, that a client rewrites on each attempt. They do not count in the
@@ -65,9 +70,16 @@ type Policy struct {
 	ErrorSchema bool
 }
 
+// A KeyPart is the place of one part of a key. One of its fields is set.
+type KeyPart struct {
+	Header string // the name of a header
+	Query  string // the name of a query parameter
+	Body   string // a JSON Pointer, as in [Policy.KeyBody]; the value may also be a boolean
+}
+
 func (p Policy) withDefaults() Policy {
 	p.TTL = min(cmp.Or(p.TTL, defaultTTL), forever)
-	if p.KeyQuery == "" && p.KeyBody == "" {
+	if p.KeyQuery == "" && p.KeyBody == "" && len(p.KeyParts) == 0 {
 		p.Header = cmp.Or(p.Header, defaultHeader)
 	}
 	p.ReplayHeader = cmp.Or(p.ReplayHeader, defaultReplayHeader)

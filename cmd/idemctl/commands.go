@@ -189,8 +189,11 @@ func (c *command) find(ctx context.Context) (info idempotency.KeyInfo, err error
 		info, err = c.inspectInOperation(ctx)
 		hint = "check the subject, and that the operation has its path as in the document, such as 'POST /orders/{id}/pay'"
 	default:
-		info, err = c.guard.Inspect(ctx, c.subject, c.key, "")
+		info, err = c.inspectIn(ctx, idempotency.ScopeSubject)
 		hint += ", and give -operation if it has scope: operation"
+	}
+	if c.inParts {
+		hint += "; give a key's parts in the order of the annotation, and quote what has spaces"
 	}
 	if err != nil || info.State != idempotency.KeyAbsent {
 		return info, err
@@ -203,22 +206,32 @@ func (c *command) find(ctx context.Context) (info idempotency.KeyInfo, err error
 
 // inspectInOperation looks for the operation's own key, and then for one that operations share.
 func (c *command) inspectInOperation(ctx context.Context) (idempotency.KeyInfo, error) {
-	scoped, err := c.newGuard(c.search, c.encryptionKeys)
-	if err != nil {
-		return idempotency.KeyInfo{}, err
-	}
-	// A guard that has an operation looks only where that operation's policies keep keys.
-	for _, policy := range []idempotency.Policy{{Header: "Key"}, {KeyQuery: "key"}} {
-		policy.Operation, policy.Scope = c.operation, idempotency.ScopeOperation
-		scoped.Middleware(policy, func(*http.Request) string { return c.subject })
-	}
-	info, err := scoped.Inspect(ctx, c.subject, c.key, c.operation)
+	info, err := c.inspectIn(ctx, idempotency.ScopeOperation)
 	if err != nil || info.State != idempotency.KeyAbsent {
 		return info, err
 	}
-	info, err = c.guard.Inspect(ctx, c.subject, c.key, "")
+	info, err = c.inspectIn(ctx, idempotency.ScopeSubject)
 	if err == nil && info.Operation != "" && info.Operation != c.operation {
 		return info, notFound("no such key for that operation; the subject has used it for " + info.Operation)
 	}
 	return info, err
+}
+
+// inspectIn looks for a request's key under one scope. Several words are never taken for a
+// key of one part that has the same text.
+func (c *command) inspectIn(ctx context.Context, scope idempotency.Scope) (idempotency.KeyInfo, error) {
+	guard, err := c.newGuard(c.search, c.encryptionKeys)
+	if err != nil {
+		return idempotency.KeyInfo{}, err
+	}
+	policies := []idempotency.Policy{{KeyParts: []idempotency.KeyPart{{Query: "a"}, {Query: "b"}}}}
+	if !c.inParts {
+		policies = append(policies, idempotency.Policy{Header: "Key"}, idempotency.Policy{KeyQuery: "key"})
+	}
+	// A guard that has an operation looks only where that operation's policies keep keys.
+	for _, policy := range policies {
+		policy.Operation, policy.Scope = c.operation, scope
+		guard.Middleware(policy, func(*http.Request) string { return c.subject })
+	}
+	return guard.Inspect(ctx, c.subject, c.key, c.operation)
 }

@@ -28,6 +28,7 @@ commands:
 
 KEY, with -- before a subject or key that starts with a dash:
   SUBJECT KEY              a request
+  SUBJECT PART PART...     a request whose key has several parts, in their order
   -anonymous KEY           a request whose subject is idempotency.Anonymous
   -job NAME [SUBJECT] KEY  a job
   ID                       as list prints it
@@ -64,6 +65,7 @@ type options struct {
 
 	// A key is named by id, or else by the others.
 	id, job, subject, key string
+	inParts               bool // key is joined from several words
 }
 
 // commandFlags has the flags that each command takes, beside those of all.
@@ -150,10 +152,12 @@ func (o *options) nameKey(words []string, anonymous bool) error {
 	switch {
 	case o.job != "" && o.operation != "":
 		return errors.New("a job has no operation; give -job or -operation")
-	case len(words) == 2 && words[0] == "" && o.job == "":
+	case len(words) >= 2 && words[0] == "" && o.job == "":
 		return errors.New("the subject is empty; give the caller's id, or -anonymous")
 	case len(words) == 2:
 		o.subject, o.key = words[0], words[1]
+	case len(words) > 2 && o.job == "" && !slices.Contains(words, ""):
+		o.subject, o.key, o.inParts = words[0], idempotency.JoinKey(words[1:]...), true
 	case len(words) == 1 && o.job != "" && !anonymous:
 		o.key = words[0]
 	case len(words) == 1 && o.operation == "" && idForm.MatchString(words[0]):

@@ -197,7 +197,7 @@ func order(ctx context.Context, ending string, ran func(step string), hang func(
 }
 
 // request is "request SUBJECT KEY ENDING [OPERATION]". It prints the steps that ran, and the status.
-// The subject "" is anonymous, and an OPERATION has keys of its own.
+// The subject "" is anonymous, and an OPERATION has keys of its own. A KEY with a + has two parts.
 func (s service) request(ts *testscript.TestScript, _ bool, args []string) {
 	subject, policy := args[0], idempotency.Policy{Operation: "POST /orders"}
 	if subject == "" {
@@ -206,6 +206,10 @@ func (s service) request(ts *testscript.TestScript, _ bool, args []string) {
 	if len(args) > 3 {
 		policy = idempotency.Policy{Operation: args[3], Scope: idempotency.ScopeOperation}
 	}
+	first, second, inParts := strings.Cut(args[1], "+")
+	if inParts {
+		policy.KeyParts = []idempotency.KeyPart{{Header: "Idempotency-Key"}, {Header: "Hook"}}
+	}
 	out, hanging, release, done := ts.Stdout(), make(chan struct{}), make(chan struct{}), make(chan struct{})
 	handler := s.guard(ts).Middleware(policy, func(*http.Request) string { return subject })(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if order(r.Context(), args[2], func(step string) { _, _ = fmt.Fprint(out, step, " ") }, func() { close(hanging); <-release }) != nil {
@@ -213,7 +217,8 @@ func (s service) request(ts *testscript.TestScript, _ bool, args []string) {
 		}
 	}))
 	r, w := httptest.NewRequest(http.MethodPost, "/orders", nil), httptest.NewRecorder()
-	r.Header.Set("Idempotency-Key", args[1])
+	r.Header.Set("Idempotency-Key", first)
+	r.Header.Set("Hook", second)
 	go func() { defer close(done); handler.ServeHTTP(w, r) }()
 	ts.Defer(func() { close(release); <-done })
 	select {

@@ -29,6 +29,9 @@ import (
 //   - a 422 when a query parameter is added, and
 //   - any 400 without the key, where one is required.
 //
+// Of a key of several parts, the fresh value goes into each that the request leaves out. If it
+// has them all, the value goes into the first that is no boolean, and the others stay.
+//
 // A request belongs to the operation whose path template matches the end of its
 // path, so paths may have a prefix. It reaches handler over a connection on
 // loopback, whatever host it names, and keeps its Host, RemoteAddr, TLS state and
@@ -75,7 +78,6 @@ func verify(handler http.Handler, policies []idempotency.Policy, requests []*htt
 // try returns the first thing that is wrong with an operation. What follows would
 // only repeat its cause.
 func try(handler http.Handler, policy idempotency.Policy, r *http.Request) error {
-	policy.Header = cmp.Or(policy.Header, "Idempotency-Key")
 	policy.ReplayHeader = cmp.Or(policy.ReplayHeader, "Idempotent-Replayed")
 	t, err := newTrial(handler, policy, r)
 	if err != nil {
@@ -122,7 +124,7 @@ func (t *trial) expectReplay(key string) error {
 
 func (t *trial) expectReuseRefused(key string) error {
 	name := "idemtest"
-	for name == t.policy.KeyQuery || slices.Contains(t.policy.IgnoreQuery, name) {
+	for slices.Contains(t.parts, idempotency.KeyPart{Query: name}) || slices.Contains(t.policy.IgnoreQuery, name) {
 		name += "_"
 	}
 	changed, err := t.send(key, name+"="+newUUID())
@@ -138,12 +140,17 @@ func (t *trial) expectReuseRefused(key string) error {
 }
 
 func (t *trial) expectKeyRequired() error {
-	keyless, err := t.send("", "")
-	if err != nil || keyless.status == http.StatusBadRequest {
-		return err
+	for _, part := range t.parts {
+		keyless, err := t.send(newUUID(), "", part)
+		if err != nil {
+			return err
+		}
+		if keyless.status != http.StatusBadRequest {
+			return fmt.Errorf("a request without a key got %v, not a 400, so the mounted guard does not require one, or something in front of it supplies %s or answers first; "+
+				"mount the wrapper that was generated with these policies, and let such a request reach it unchanged", keyless, placeOf(part))
+		}
 	}
-	return fmt.Errorf("a request without a key got %v, not a 400, so the mounted guard does not require one, or something in front of it supplies %s or answers first; "+
-		"mount the wrapper that was generated with these policies, and let such a request reach it unchanged", keyless, t.place())
+	return nil
 }
 
 // explain gives the likely cause of a refusal, and its remedy.

@@ -2,6 +2,7 @@ package idemtest
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -16,7 +17,9 @@ import (
 	"strconv"
 	"strings"
 
+	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/internal/body"
+	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
 func newUUID() string {
@@ -26,35 +29,103 @@ func newUUID() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 }
 
-// place names where the policy has the key.
-func (t *trial) place() string {
+// partsOf returns the places of the policy's key.
+func partsOf(p idempotency.Policy) []idempotency.KeyPart {
 	switch {
-	case t.policy.KeyQuery != "":
-		return "the query parameter " + t.policy.KeyQuery
-	case t.policy.KeyBody != "":
-		return t.policy.KeyBody + " in the body"
+	case len(p.KeyParts) > 0:
+		return p.KeyParts
+	case p.KeyQuery != "":
+		return []idempotency.KeyPart{{Query: p.KeyQuery}}
+	case p.KeyBody != "":
+		return []idempotency.KeyPart{{Body: p.KeyBody}}
 	}
-	return "the " + t.policy.Header + " header"
+	return []idempotency.KeyPart{{Header: cmp.Or(p.Header, "Idempotency-Key")}}
 }
 
-// variant returns a copy of the request that has key, or no key if that is empty.
-func (t *trial) variant(key string) (r *http.Request, err error) {
+// freshParts returns the parts that the request leaves out, or else the first that is no
+// boolean. The others may have to be one of a few words.
+func (t *trial) freshParts() (fresh []idempotency.KeyPart) {
+	for _, part := range t.parts {
+		if t.valueOf(part) == "" {
+			fresh = append(fresh, part)
+		}
+	}
+	if fresh != nil {
+		return fresh
+	}
+	i := max(0, slices.IndexFunc(t.parts, func(part idempotency.KeyPart) bool {
+		value := t.valueOf(part)
+		return value != "true" && value != "false"
+	}))
+	return t.parts[i : i+1]
+}
+
+// valueOf returns what the request has in the place of part.
+func (t *trial) valueOf(part idempotency.KeyPart) (value string) {
+	if part.Query != "" {
+		return t.request.URL.Query().Get(part.Query)
+	}
+	if p, err := body.ParsePointer(part.Body); err == nil {
+		form := wire.MediaType(t.request.Header.Get(wire.ContentType)) == wire.FormType
+		value, _ = body.PartInStream(func() io.Reader { return bytes.NewReader(t.body) }, p, form)
+		return value
+	}
+	for name, values := range t.request.Header {
+		if strings.EqualFold(name, part.Header) && len(values) > 0 {
+			return values[0]
+		}
+	}
+	return ""
+}
+
+// place names where the policy has the key.
+func (t *trial) place() string {
+	var places []string
+	for _, part := range t.parts {
+		places = append(places, placeOf(part))
+	}
+	return strings.Join(places, " and ")
+}
+
+func placeOf(part idempotency.KeyPart) string {
+	switch {
+	case part.Query != "":
+		return "the query parameter " + part.Query
+	case part.Body != "":
+		return part.Body + " in the body"
+	}
+	return "the " + part.Header + " header"
+}
+
+// variant returns a copy of the request that has key, and lacks the parts in without.
+func (t *trial) variant(key string, without []idempotency.KeyPart) (r *http.Request, err error) {
 	r, body := t.request.Clone(t.request.Context()), t.body
 	if r.Header == nil {
 		r.Header = http.Header{}
 	}
-	switch {
-	case t.policy.KeyQuery != "":
-		r.URL.RawQuery = setField(r.URL.RawQuery, t.policy.KeyQuery, key)
-	case t.policy.KeyBody != "":
-		if body, err = setInBody(r.Header, body, t.policy.KeyBody, key); err != nil {
-			return nil, fmt.Errorf("the key cannot be put at %s (%w); give the request an uncompressed body that has a place for it, "+
-				"in JSON or with the Content-Type of a URL-encoded form", t.place(), err)
+	for _, part := range t.parts {
+		value := key
+		switch {
+		case slices.Contains(without, part):
+			value = ""
+		case !slices.Contains(t.fresh, part):
+			continue
+		case len(t.parts) > 1:
+			value = textLike(t.valueOf(part), key)
 		}
-	default:
-		maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return strings.EqualFold(name, t.policy.Header) })
-		if key != "" {
-			r.Header.Set(t.policy.Header, key)
+		switch {
+		case part.Query != "":
+			r.URL.RawQuery = setField(r.URL.RawQuery, part.Query, value)
+		case part.Body != "":
+			if body, err = setInBody(r.Header, body, part.Body, value); err != nil {
+				return nil, fmt.Errorf("the key cannot be put at %s (%w); give the request an uncompressed body that has a place for it, "+
+					"in JSON or with the Content-Type of a URL-encoded form", placeOf(part), err)
+			}
+		default:
+			maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return strings.EqualFold(name, part.Header) })
+			if value != "" {
+				r.Header.Set(part.Header, value)
+			}
 		}
 	}
 	r.Body, r.GetBody, r.ContentLength, r.TransferEncoding = http.NoBody, nil, int64(len(body)), nil
@@ -136,14 +207,22 @@ func setInJSON(value json.RawMessage, p body.Pointer, key string) (_ json.RawMes
 	return json.Marshal(members)
 }
 
-// keyLike returns key as JSON, or nil if it is empty. Where the request had an
-// integer, the handler would refuse a UUID, so that becomes one that fits an int32.
+// keyLike returns key as JSON of the same type as old, or nil if it is empty.
 func keyLike(old json.RawMessage, key string) (json.RawMessage, error) {
 	if key == "" {
 		return nil, nil
 	}
-	if _, err := strconv.ParseInt(string(old), 10, 64); err == nil && body.ValidKey(key) {
-		return json.Marshal(crc32.ChecksumIEEE([]byte(key)) >> 1)
+	if number := textLike(string(old), key); number != key {
+		return json.RawMessage(number), nil
 	}
 	return json.Marshal(key)
+}
+
+// textLike returns key. Where the request had an integer, the handler would refuse a
+// UUID, so that becomes one that fits an int32.
+func textLike(old, key string) string {
+	if _, err := strconv.ParseInt(old, 10, 64); err == nil && body.ValidKey(key) {
+		return strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(key))>>1), 10)
+	}
+	return key
 }

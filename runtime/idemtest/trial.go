@@ -17,22 +17,26 @@ import (
 // A trial sends variants of one request to one operation.
 type trial struct {
 	handler http.Handler
-	policy  idempotency.Policy // with its header names filled in
+	policy  idempotency.Policy // with its ReplayHeader filled in
 	request *http.Request
 	body    []byte
+
+	parts []idempotency.KeyPart // of the key, which may have only one
+	fresh []idempotency.KeyPart // those that get the fresh value
 }
 
 // newTrial reads r's body and puts it back, so that r can be used again.
 func newTrial(handler http.Handler, policy idempotency.Policy, r *http.Request) (t *trial, err error) {
 	t = &trial{handler: handler, policy: policy, request: r}
-	if r.Body == nil || r.Body == http.NoBody {
-		return t, nil
+	if r.Body != nil && r.Body != http.NoBody {
+		defer r.Body.Close()
+		if t.body, err = io.ReadAll(r.Body); err != nil {
+			return nil, fmt.Errorf("the request's body cannot be read (%w); give it one in memory, such as a strings.Reader", err)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(t.body))
 	}
-	defer r.Body.Close()
-	if t.body, err = io.ReadAll(r.Body); err != nil {
-		return nil, fmt.Errorf("the request's body cannot be read (%w); give it one in memory, such as a strings.Reader", err)
-	}
-	r.Body = io.NopCloser(bytes.NewReader(t.body))
+	t.parts = partsOf(policy)
+	t.fresh = t.freshParts()
 	return t, nil
 }
 
@@ -56,14 +60,14 @@ func (a answer) String() string {
 	return strconv.Itoa(a.status)
 }
 
-// send sends the request with key, or without one if that is empty, and with
+// send sends the request with key, less the parts in without, and with
 // parameter added to its query. It returns when the handler has.
 //
 // The connection is real, since a recorder has no deadlines and cannot be hijacked,
 // and a request that no server has read lacks what fiber's adaptor needs. It is also
 // new, so that the transport has no reason to send a request twice.
-func (t *trial) send(key, parameter string) (answer, error) {
-	r, err := t.variant(key)
+func (t *trial) send(key, parameter string, without ...idempotency.KeyPart) (answer, error) {
+	r, err := t.variant(key, without)
 	if err != nil {
 		return answer{}, err
 	}

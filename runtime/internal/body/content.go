@@ -30,6 +30,15 @@ type Content struct {
 
 // Key returns the key at pointer. encoded is whether the request has a Content-Encoding.
 func (c *Content) Key(pointer Pointer, contentType string, encoded bool) (string, error) {
+	return c.find(pointer, contentType, encoded, false)
+}
+
+// Part is [Content.Key] for one of a key's several parts, which may also be a boolean.
+func (c *Content) Part(pointer Pointer, contentType string, encoded bool) (string, error) {
+	return c.find(pointer, contentType, encoded, true)
+}
+
+func (c *Content) find(pointer Pointer, contentType string, encoded, booleans bool) (string, error) {
 	values, media := c.Form, wire.MediaType(contentType)
 	switch {
 	case c.Parts != nil:
@@ -46,9 +55,9 @@ func (c *Content) Key(pointer Pointer, contentType string, encoded bool) (string
 			break
 		}
 		if small {
-			return KeyInBytes(body, pointer, media == wire.FormType)
+			return keyInBytes(body, pointer, media == wire.FormType, booleans)
 		}
-		return KeyInStream(c.Spool.Open, pointer, media == wire.FormType)
+		return keyInStream(c.Spool.Open, pointer, media == wire.FormType, booleans)
 	}
 	return KeyInValues(values, pointer.Field())
 }

@@ -91,7 +91,10 @@ func (s *source) key() (key string, err error) {
 	if string(text) == "null" {
 		return "", nil
 	}
-	if key = string(text); !natural(strings.TrimPrefix(key, "-")) {
+	if key = string(text); s.booleans && (key == "true" || key == "false") {
+		return key, nil
+	}
+	if !natural(strings.TrimPrefix(key, "-")) {
 		return "", ErrInvalidKey
 	}
 	return checked(key)

@@ -112,7 +112,11 @@ func KeyInValues(values url.Values, name string) (key string, err error) {
 // in a body that encoding/json refuses. A more lenient decoder may accept that
 // body, and if none does, the handler can say what is wrong with it.
 func KeyInBytes(body []byte, p Pointer, form bool) (key string, err error) {
-	s := source{rest: body}
+	return keyInBytes(body, p, form, false)
+}
+
+func keyInBytes(body []byte, p Pointer, form, booleans bool) (key string, err error) {
+	s := source{rest: body, booleans: booleans}
 	if key, err = s.jsonKey(p); err != nil || !form {
 		return key, err
 	}
@@ -124,7 +128,16 @@ func KeyInBytes(body []byte, p Pointer, form bool) (key string, err error) {
 // from its start. The body is read to its end, whatever it holds, and an error in
 // reading it is returned as it is, before any other result.
 func KeyInStream(open func() io.Reader, p Pointer, form bool) (key string, err error) {
-	s := source{reader: open(), window: make([]byte, windowSize)}
+	return keyInStream(open, p, form, false)
+}
+
+// PartInStream is [KeyInStream] for one of a key's several parts, which may also be a boolean.
+func PartInStream(open func() io.Reader, p Pointer, form bool) (part string, err error) {
+	return keyInStream(open, p, form, true)
+}
+
+func keyInStream(open func() io.Reader, p Pointer, form, booleans bool) (key string, err error) {
+	s := source{reader: open(), window: make([]byte, windowSize), booleans: booleans}
 	if key, err = s.jsonKey(p); err == nil && s.err == nil && form {
 		s = source{reader: open(), window: s.window}
 		key, err = s.agreeingFormKey(p.Field(), key)

@@ -10,6 +10,8 @@ type source struct {
 	reader io.Reader // what follows, or nil
 	window []byte
 	err    error // what cut reader short
+
+	booleans bool // JSON's true and false are texts
 }
 
 // has reports whether n more bytes are left, and puts them in rest. Slices taken

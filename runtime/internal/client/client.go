@@ -22,7 +22,7 @@ type Doer interface {
 	Do(*http.Request) (*http.Response, error)
 }
 
-// A Policy is what a client knows of a guarded operation. One of the three places
+// A Policy is what a client knows of a guarded operation. One of the four places
 // of its key is set.
 type Policy struct {
 	Operation    string
@@ -31,6 +31,7 @@ type Policy struct {
 
 	Header, Query string
 	Body          body.Pointer
+	Parts         []Part
 }
 
 // New returns a Doer that retries the guarded operations of server through next.
@@ -64,13 +65,16 @@ func (c *client) Do(original *http.Request) (*http.Response, error) {
 	ctx, body := req.Context(), req.Body
 	resendable := body == nil || body == http.NoBody || req.GetBody != nil
 	if resendable && policy.Body != nil && !hasBodyKey(req, policy.Body) {
-		// The server may find a key in a body that is compressed or multipart.
-		searched := req.Header.Get("Content-Encoding") == "" && wire.MediaType(req.Header.Get(wire.ContentType)) != wire.MultipartType
-		if searched && keyOf(req) != nil {
+		if searchable(req) && keyOf(req) != nil {
 			return nil, refuse(req, fmt.Errorf("%s takes its key in the body, so set the field %s", policy.Operation, strings.Join(policy.Body, ".")))
 		}
 		resendable = false
 	}
+	whole, err := hasParts(req, policy)
+	if err != nil {
+		return nil, err
+	}
+	resendable = resendable && whole
 	unfinished := time.Now() // the key's ttl starts no earlier
 	for n := 1; ; n++ {
 		sent := time.Now()

@@ -56,17 +56,23 @@ func takeKey(req *http.Request) (string, error) {
 
 // refuse returns the error of a call that the key of its context cannot make safe.
 func refuse(req *http.Request, why error) error {
-	if req.Body != nil {
-		_ = req.Body.Close() // as every Doer does
-	}
+	closeBody(req)
 	return fmt.Errorf("idempotency: the key given to WithKey is invalid, and nothing was sent; %w", why)
+}
+
+// closeBody does for a request that is not sent what every Doer does.
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
 }
 
 // nilUUID is what oapi-codegen sends for a required parameter of format uuid that
 // the caller has not filled in. Taken for a key, it would be that of every call.
 const nilUUID = "00000000-0000-0000-0000-000000000000"
 
-// keyed returns a copy of original that has a key, unless that belongs in the body.
+// keyed returns a copy of original that has a key, unless that belongs in the body or has
+// several parts.
 func keyed(original *http.Request, policy *Policy) (*http.Request, error) {
 	req := original.Clone(original.Context())
 	if err := setKey(req, policy); err != nil {
@@ -172,11 +178,23 @@ func (b *peekedBody) Read(p []byte) (int, error) {
 
 // hasBodyKey reports whether the server will find a key in the body of req.
 func hasBodyKey(req *http.Request, pointer body.Pointer) bool {
+	return bodyKey(req, pointer, body.KeyInStream) != ""
+}
+
+// searchable reports whether the client can see all that the server will in the body of
+// req, which it cannot in one that is compressed, multipart or only to be read once.
+func searchable(req *http.Request) bool {
+	return (req.GetBody != nil || req.Body == nil || req.Body == http.NoBody) &&
+		req.Header.Get("Content-Encoding") == "" && wire.MediaType(req.Header.Get(wire.ContentType)) != wire.MultipartType
+}
+
+// bodyKey returns what find, a search of package body, finds in the body of req, or "".
+func bodyKey(req *http.Request, pointer body.Pointer, find func(func() io.Reader, body.Pointer, bool) (string, error)) string {
 	if req.GetBody == nil {
-		return false
+		return ""
 	}
 	var opened []io.Closer
-	key, err := body.KeyInStream(func() io.Reader {
+	key, err := find(func() io.Reader {
 		body, err := req.GetBody()
 		if err != nil {
 			return endedReader{err}
@@ -187,7 +205,10 @@ func hasBodyKey(req *http.Request, pointer body.Pointer) bool {
 	for _, body := range opened {
 		_ = body.Close() // it was only read
 	}
-	return key != "" && err == nil
+	if err != nil {
+		return ""
+	}
+	return key
 }
 
 // randomKey returns a version 4 UUID, which also fits a parameter that the

@@ -163,13 +163,17 @@ func (c *Call) target(subject func() string) (t attempt.Target, fault wire.Outco
 	if err != nil {
 		return t, p.bodyFault(err)
 	}
-	t.Key, t.Text = record.RequestKey(p.Store.Prefix, t.Subject, p.Scope, c.key.Text), c.key.Text
+	if t.Text = c.key.Text; p.Key.Parts == nil {
+		t.Key = record.RequestKey(p.Store.Prefix, t.Subject, p.Scope, t.Text)
+	} else {
+		t.Key = record.PartsKey(p.Store.Prefix, t.Subject, p.Scope, t.Text)
+	}
 	return t, ""
 }
 
 // refuse makes a refusal the guard's answer. The mutex is held.
 func (c *Call) refuse(reason wire.Outcome, retryAfter time.Duration) {
-	c.outcome, c.answer = reason, c.plan.refusal(reason, retryAfter)
+	c.outcome, c.answer = reason, c.plan.refusal(reason, c.key.part, retryAfter)
 	for outer := c.attempt.Outer(); outer != nil; outer = outer.Outer() {
 		if call, ok := outer.Holder().(*Call); ok {
 			call.hear(func(inner *innerCalls) { inner.refused = true })

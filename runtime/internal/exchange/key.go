@@ -13,6 +13,8 @@ import (
 type Key struct {
 	Text  string
 	Fault wire.Outcome
+
+	part *Place // that has the fault, if the key has several
 }
 
 // Valid reports whether the request has a key.
@@ -52,23 +54,32 @@ func (p *Plan) FormPlan(contentType string) *Plan {
 	if p.Key.Query == "" || wire.MediaType(contentType) != wire.FormType {
 		return nil
 	}
-	return &Plan{Key: Place{Body: body.Pointer{p.Key.Query}}, NoBody: p.NoBody, MaxRequest: p.MaxRequest}
+	return p.formPlan(p.Key.Query)
+}
+
+func (p *Plan) formPlan(field string) *Plan {
+	return &Plan{Key: Place{Body: body.Pointer{field}}, NoBody: p.NoBody, MaxRequest: p.MaxRequest}
 }
 
 // StrayKey refuses a request whose form, which read returns, has the key that belongs
 // in the query.
 func (p *Plan) StrayKey(read func() (fingerprint.Request, error)) Key {
 	r, err := read()
+	return p.keyOfBody(r.Spool, "", strayKey(&r, err, p.Key.Query))
+}
+
+// strayKey returns an error if the form of r, whose reading gave err, may have field.
+func strayKey(r *fingerprint.Request, err error, field string) error {
 	if err == nil {
 		var text string
-		if text, err = r.Key(body.Pointer{p.Key.Query}, r.ContentType, false); text != "" {
+		if text, err = r.Key(body.Pointer{field}, r.ContentType, false); text != "" {
 			err = body.ErrInvalidKey
 		}
 	}
 	if errors.Is(err, body.ErrConsumed) { // the handler finds nothing in it either
-		err = nil
+		return nil
 	}
-	return p.keyOfBody(r.Spool, "", err)
+	return err
 }
 
 // BodyKey returns the key in the body of what read returns. encoded is
@@ -79,14 +90,19 @@ func (p *Plan) BodyKey(read func() (fingerprint.Request, error), encoded bool) K
 		return p.key("", err)
 	}
 	text, err := r.Key(p.Key.Body, r.ContentType, encoded)
-	// Binders and FormValue take a form's fields from the query too, whatever the media
-	// type. Beside a key in JSON, such a parameter is the operation's own.
+	return p.keyOfBody(r.Spool, text, orKeyInQuery(&r, p.Key.Body, text, err))
+}
+
+// orKeyInQuery returns the error of the search that found text at pointer, or else one if the
+// query disagrees. Binders and FormValue take a form's fields from the query too, whatever
+// the media type. Beside a key in JSON, such a parameter is the operation's own.
+func orKeyInQuery(r *fingerprint.Request, pointer body.Pointer, text string, err error) error {
 	if _, query := fingerprint.SplitTarget(r.Target); err == nil && query != "" && (text == "" || !wire.IsJSON(wire.MediaType(r.ContentType))) {
-		if other, fault := body.KeyInQuery(query, p.Key.Body.Field()); fault != nil || other != "" && other != text {
-			err = body.ErrInvalidKey
+		if other, fault := body.KeyInQuery(query, pointer.Field()); fault != nil || other != "" && other != text {
+			return body.ErrInvalidKey
 		}
 	}
-	return p.keyOfBody(r.Spool, text, err)
+	return err
 }
 
 // keyless is the subject of the bodies that have turned out to hold no key.

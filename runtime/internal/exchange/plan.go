@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/idemgen/idemgen/runtime/internal/attempt"
@@ -34,10 +35,15 @@ type Place struct {
 	Header string // canonical
 	Query  string
 	Body   body.Pointer
+	Parts  []Place // two or more, which have none of their own
+}
+
+func (p *Place) inBody() bool {
+	return p.Body != nil || slices.ContainsFunc(p.Parts, func(part Place) bool { return part.Body != nil })
 }
 
 // ReadsBody reports whether the guard needs the body of a request with a key.
-func (p *Plan) ReadsBody() bool { return p.Rules.Mode != fingerprint.None || p.Key.Body != nil }
+func (p *Plan) ReadsBody() bool { return p.Rules.Mode != fingerprint.None || p.Key.inBody() }
 
 // Lease returns the guard's lease.
 func (p *Plan) Lease() time.Duration { return p.Store.Lease }

@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -30,22 +31,26 @@ func (p Place) String() string {
 	return "the " + p.Header + " header"
 }
 
-func (p *Plan) problem(reason wire.Outcome) Problem {
+func (p *Plan) problem(reason wire.Outcome, part *Place) Problem {
+	place := cmp.Or(part, &p.Key)
 	problem := func(status int, title, detail string) Problem {
 		return Problem{Status: status, Reason: string(reason), Title: title, Detail: detail}
 	}
 	switch reason {
 	case wire.KeyMissing:
-		return problem(http.StatusBadRequest, "Idempotency key is missing",
-			"Send a unique value, such as a UUID, in "+p.Key.String()+", and the same value with each retry.")
+		detail := "Send a unique value, such as a UUID, in " + place.String() + ", and the same value with each retry."
+		if part != nil {
+			detail = "Send " + place.String() + ", which is a part of the key, with the same value in each retry."
+		}
+		return problem(http.StatusBadRequest, "Idempotency key is missing", detail)
 	case wire.KeyInvalid:
 		rule := " once, spelt exactly so, with a text of 1 to 255 characters or an integer."
-		if p.Key.Header != "" {
+		if place.Header != "" {
 			rule = " once, with " + wire.KeyRule + ". A value that starts with a quote must be a whole, non-empty quoted string."
-		} else if p.Key.Body != nil {
+		} else if place.Body != nil {
 			rule += " Do not send it in the query."
 		}
-		return problem(http.StatusBadRequest, "Idempotency key is invalid", "Send "+p.Key.String()+rule)
+		return problem(http.StatusBadRequest, "Idempotency key is invalid", "Send "+place.String()+rule)
 	case wire.SubjectMissing:
 		return problem(http.StatusUnauthorized, "Caller is unknown",
 			"An idempotency key belongs to its caller, and this request was not authenticated before its key was checked.")
@@ -54,8 +59,8 @@ func (p *Plan) problem(reason wire.Outcome) Problem {
 			"The body is larger than this operation accepts with an idempotency key.")
 	case wire.RequestUnreadable:
 		detail := "The body could not be read to its end, and nothing was done. Send it again, with its Content-Length."
-		if p.Key.Body != nil {
-			detail = "The key in " + p.Key.String() + " could not be read, and nothing was done. Send the whole body again, uncompressed and with its Content-Length."
+		if place.Body != nil {
+			detail = "The key in " + place.String() + " could not be read, and nothing was done. Send the whole body again, uncompressed and with its Content-Length."
 		}
 		return problem(http.StatusBadRequest, "Request is unreadable", detail)
 	case wire.KeyReused:
@@ -79,10 +84,10 @@ func (p *Plan) problem(reason wire.Outcome) Problem {
 	}
 }
 
-// refusal returns the response that refuses a request for reason. Where a retry
-// can help, it asks for a pause of at least retryAfter.
-func (p *Plan) refusal(reason wire.Outcome, retryAfter time.Duration) wire.Response {
-	problem := p.problem(reason)
+// refusal returns the response that refuses a request for reason, which may lie in one part
+// of its key. Where a retry can help, it asks for a pause of at least retryAfter.
+func (p *Plan) refusal(reason wire.Outcome, part *Place, retryAfter time.Duration) wire.Response {
+	problem := p.problem(reason, part)
 	standard := struct {
 		Type string `json:"type,omitempty"`
 		Problem

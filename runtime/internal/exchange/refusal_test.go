@@ -19,7 +19,7 @@ func TestProblemWithoutATypeHasTheTitleOfItsStatus(t *testing.T) {
 		{&Plan{DocsURL: "https://shop.test/keys"}, wire.RequestInFlight, `"title":"Request is in progress"`},
 		{&Plan{ErrorBody: func(p Problem) any { return p }}, wire.RequestInFlight, `"title":"Request is in progress"`},
 	} {
-		if got := string(c.plan.refusal(c.reason, 0).Body); !strings.Contains(got, c.want) {
+		if got := string(c.plan.refusal(c.reason, nil, 0).Body); !strings.Contains(got, c.want) {
 			t.Errorf("got %s, want %s", got, c.want)
 		}
 	}

@@ -76,14 +76,19 @@ func Serve(ctx context.Context, p *exchange.Plan, parts Parts, subject func() st
 	case p.Key.Header != "":
 		key = p.HeaderKey(x.key, x.keys)
 	case p.Key.Query != "":
-		target, _, _ := strings.Cut(string(parts.RequestHeader.RequestURI()), "#")
-		_, query := fingerprint.SplitTarget(target)
-		if key = p.QueryKey(query); key.Unguarded() {
+		if key = p.QueryKey(x.query()); key.Unguarded() {
 			if form := p.FormPlan(x.contentType); form != nil {
 				x.plan = form
 				key = p.StrayKey(x.Request)
 				x.plan = p
 			}
+		}
+	case p.Key.Parts != nil:
+		var search *exchange.Search
+		if key, search = p.PartsKey(x.values, x.query(), x.contentType); search != nil {
+			x.plan = search.Plan
+			key = search.Key(x.Request, x.encoded)
+			x.plan = p
 		}
 	default:
 		key = p.BodyKey(x.Request, x.encoded)
@@ -160,6 +165,22 @@ func (x *router) readField(name, value []byte) {
 	if i := slices.IndexFunc(headers, func(want string) bool { return named(name, want) }); i >= 0 {
 		x.header = append(x.header, wire.Field{Name: headers[i], Value: string(value)})
 	}
+}
+
+// values returns those of one header of the request.
+func (x *router) values(want string) (values []string) {
+	x.parts.RequestHeader.VisitAll(func(name, value []byte) {
+		if named(name, want) {
+			values = append(values, string(value))
+		}
+	})
+	return values
+}
+
+func (x *router) query() string {
+	target, _, _ := strings.Cut(string(x.parts.RequestHeader.RequestURI()), "#")
+	_, query := fingerprint.SplitTarget(target)
+	return query
 }
 
 func (x *router) AcceptEncoding() string { return x.accepted }

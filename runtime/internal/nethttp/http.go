@@ -44,12 +44,17 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func Serve(p *exchange.Plan, w http.ResponseWriter, r *http.Request, subject func(*http.Request) string, next func(http.ResponseWriter, *http.Request) error) (err error) {
 	var key exchange.Key
 	var form *exchange.Plan
+	var search *exchange.Search
 	switch place := &p.Key; {
 	case place.Header != "":
 		key = p.HeaderKey(r.Header.Get(place.Header), len(r.Header[place.Header]))
 	case place.Query != "":
 		if key = p.QueryKey(r.URL.RawQuery); key.Unguarded() {
 			form = p.FormPlan(r.Header.Get(wire.ContentType))
+		}
+	case place.Parts != nil:
+		if key, search = p.PartsKey(r.Header.Values, r.URL.RawQuery, r.Header.Get(wire.ContentType)); search != nil {
+			form = search.Plan
 		}
 	}
 	var x *router
@@ -59,7 +64,9 @@ func Serve(p *exchange.Plan, w http.ResponseWriter, r *http.Request, subject fun
 		if (inBody || key.Valid()) && x.plan.ReadsBody() && r.Body != nil && r.Body != http.NoBody {
 			x.body = body.NewSpool(r.Body, r.ContentLength, p.MaxRequest)
 		}
-		if encoding := r.Header.Get("Content-Encoding"); form != nil {
+		if encoding := r.Header.Get("Content-Encoding"); search != nil {
+			key = search.Key(x.Request, encoding != "" && encoding != "identity")
+		} else if form != nil {
 			key = p.StrayKey(x.Request)
 		} else if inBody {
 			key = p.BodyKey(x.Request, encoding != "" && encoding != "identity")

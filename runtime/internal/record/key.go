@@ -14,8 +14,8 @@ import (
 //
 //	idem:v1:<prefix>:<SHA-256 of some frames, in unpadded base64url>
 //
-// A request's key has three frames. Every other has four, of which the first
-// tells its kind, so no two kinds can share a key.
+// A request's key of one part has three frames. Every other has four, of which
+// the first tells its kind, so no two kinds can share a key.
 
 // RequestKey returns the store key of a request.
 func RequestKey(prefix, subject, scope, key string) string {
