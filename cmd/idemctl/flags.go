@@ -164,7 +164,7 @@ func (o *options) nameKey(words []string, anonymous bool) error {
 		o.id = words[0]
 	}
 	if cmp.Or(o.id, o.key) == "" {
-		return fmt.Errorf("%s takes SUBJECT KEY, -anonymous KEY, -job NAME [SUBJECT] KEY, or an id of 32 digits alone; quote what has spaces", o.command)
+		return fmt.Errorf("%s takes SUBJECT KEY, SUBJECT PART PART..., -anonymous KEY, -job NAME [SUBJECT] KEY, or an id of 32 digits alone; quote what has spaces", o.command)
 	}
 	return nil
 }
