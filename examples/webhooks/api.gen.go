@@ -8,10 +8,22 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/oapi-codegen/runtime"
 )
+
+// ReceiveAdyenJSONBody defines body for ReceiveAdyen for application/json ContentType.
+type ReceiveAdyenJSONBody struct {
+	NotificationItems []struct {
+		NotificationRequestItem struct {
+			EventCode    string `json:"eventCode"`
+			PspReference string `json:"pspReference"`
+			Success      string `json:"success"`
+		} `json:"NotificationRequestItem"`
+	} `json:"notificationItems"`
+}
 
 // ReceiveGitHubJSONBody defines body for ReceiveGitHub for application/json ContentType.
 type ReceiveGitHubJSONBody = map[string]any
@@ -20,6 +32,9 @@ type ReceiveGitHubJSONBody = map[string]any
 type ReceiveGitHubParams struct {
 	XGitHubEvent string `json:"X-GitHub-Event"`
 }
+
+// ReceiveSNSTextBody defines body for ReceiveSNS for text/plain ContentType.
+type ReceiveSNSTextBody = string
 
 // ReceiveStandardJSONBody defines body for ReceiveStandard for application/json ContentType.
 type ReceiveStandardJSONBody struct {
@@ -32,8 +47,20 @@ type ReceiveStripeJSONBody struct {
 	Type string `json:"type"`
 }
 
+// ReceiveTwilioFormdataBody defines body for ReceiveTwilio for application/x-www-form-urlencoded ContentType.
+type ReceiveTwilioFormdataBody struct {
+	MessageSid    string `form:"MessageSid" json:"MessageSid"`
+	MessageStatus string `form:"MessageStatus" json:"MessageStatus"`
+}
+
+// ReceiveAdyenJSONRequestBody defines body for ReceiveAdyen for application/json ContentType.
+type ReceiveAdyenJSONRequestBody ReceiveAdyenJSONBody
+
 // ReceiveGitHubJSONRequestBody defines body for ReceiveGitHub for application/json ContentType.
 type ReceiveGitHubJSONRequestBody = ReceiveGitHubJSONBody
+
+// ReceiveSNSTextRequestBody defines body for ReceiveSNS for text/plain ContentType.
+type ReceiveSNSTextRequestBody = ReceiveSNSTextBody
 
 // ReceiveStandardJSONRequestBody defines body for ReceiveStandard for application/json ContentType.
 type ReceiveStandardJSONRequestBody ReceiveStandardJSONBody
@@ -41,17 +68,29 @@ type ReceiveStandardJSONRequestBody ReceiveStandardJSONBody
 // ReceiveStripeJSONRequestBody defines body for ReceiveStripe for application/json ContentType.
 type ReceiveStripeJSONRequestBody ReceiveStripeJSONBody
 
+// ReceiveTwilioFormdataRequestBody defines body for ReceiveTwilio for application/x-www-form-urlencoded ContentType.
+type ReceiveTwilioFormdataRequestBody ReceiveTwilioFormdataBody
+
 // ServerInterface represents all server handlers.
 type ServerInterface interface {
 
+	// (POST /webhooks/adyen)
+	ReceiveAdyen(w http.ResponseWriter, r *http.Request)
+
 	// (POST /webhooks/github)
 	ReceiveGitHub(w http.ResponseWriter, r *http.Request, params ReceiveGitHubParams)
+
+	// (POST /webhooks/sns)
+	ReceiveSNS(w http.ResponseWriter, r *http.Request)
 
 	// (POST /webhooks/standard)
 	ReceiveStandard(w http.ResponseWriter, r *http.Request)
 
 	// (POST /webhooks/stripe)
 	ReceiveStripe(w http.ResponseWriter, r *http.Request)
+
+	// (POST /webhooks/twilio)
+	ReceiveTwilio(w http.ResponseWriter, r *http.Request)
 }
 
 // ServerInterfaceWrapper converts contexts to parameters.
@@ -62,6 +101,20 @@ type ServerInterfaceWrapper struct {
 }
 
 type MiddlewareFunc func(http.Handler) http.Handler
+
+// ReceiveAdyen operation middleware
+func (siw *ServerInterfaceWrapper) ReceiveAdyen(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.ReceiveAdyen(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
 
 // ReceiveGitHub operation middleware
 func (siw *ServerInterfaceWrapper) ReceiveGitHub(w http.ResponseWriter, r *http.Request) {
@@ -108,6 +161,20 @@ func (siw *ServerInterfaceWrapper) ReceiveGitHub(w http.ResponseWriter, r *http.
 	handler.ServeHTTP(w, r)
 }
 
+// ReceiveSNS operation middleware
+func (siw *ServerInterfaceWrapper) ReceiveSNS(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.ReceiveSNS(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
 // ReceiveStandard operation middleware
 func (siw *ServerInterfaceWrapper) ReceiveStandard(w http.ResponseWriter, r *http.Request) {
 
@@ -127,6 +194,20 @@ func (siw *ServerInterfaceWrapper) ReceiveStripe(w http.ResponseWriter, r *http.
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.ReceiveStripe(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// ReceiveTwilio operation middleware
+func (siw *ServerInterfaceWrapper) ReceiveTwilio(w http.ResponseWriter, r *http.Request) {
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.ReceiveTwilio(w, r)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -259,8 +340,27 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/webhooks/standard", wrapper.ReceiveStandard)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/webhooks/github", wrapper.ReceiveGitHub)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/webhooks/stripe", wrapper.ReceiveStripe)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/webhooks/adyen", wrapper.ReceiveAdyen)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/webhooks/twilio", wrapper.ReceiveTwilio)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/webhooks/sns", wrapper.ReceiveSNS)
 
 	return m
+}
+
+type ReceiveAdyenRequestObject struct {
+	Body *ReceiveAdyenJSONRequestBody
+}
+
+type ReceiveAdyenResponseObject interface {
+	VisitReceiveAdyenResponse(w http.ResponseWriter) error
+}
+
+type ReceiveAdyen204Response struct {
+}
+
+func (response ReceiveAdyen204Response) VisitReceiveAdyenResponse(w http.ResponseWriter) error {
+	w.WriteHeader(204)
+	return nil
 }
 
 type ReceiveGitHubRequestObject struct {
@@ -276,6 +376,22 @@ type ReceiveGitHub204Response struct {
 }
 
 func (response ReceiveGitHub204Response) VisitReceiveGitHubResponse(w http.ResponseWriter) error {
+	w.WriteHeader(204)
+	return nil
+}
+
+type ReceiveSNSRequestObject struct {
+	Body *ReceiveSNSTextRequestBody
+}
+
+type ReceiveSNSResponseObject interface {
+	VisitReceiveSNSResponse(w http.ResponseWriter) error
+}
+
+type ReceiveSNS204Response struct {
+}
+
+func (response ReceiveSNS204Response) VisitReceiveSNSResponse(w http.ResponseWriter) error {
 	w.WriteHeader(204)
 	return nil
 }
@@ -312,17 +428,42 @@ func (response ReceiveStripe204Response) VisitReceiveStripeResponse(w http.Respo
 	return nil
 }
 
+type ReceiveTwilioRequestObject struct {
+	Body *ReceiveTwilioFormdataRequestBody
+}
+
+type ReceiveTwilioResponseObject interface {
+	VisitReceiveTwilioResponse(w http.ResponseWriter) error
+}
+
+type ReceiveTwilio204Response struct {
+}
+
+func (response ReceiveTwilio204Response) VisitReceiveTwilioResponse(w http.ResponseWriter) error {
+	w.WriteHeader(204)
+	return nil
+}
+
 // StrictServerInterface represents all server handlers.
 type StrictServerInterface interface {
 
+	// (POST /webhooks/adyen)
+	ReceiveAdyen(ctx context.Context, request ReceiveAdyenRequestObject) (ReceiveAdyenResponseObject, error)
+
 	// (POST /webhooks/github)
 	ReceiveGitHub(ctx context.Context, request ReceiveGitHubRequestObject) (ReceiveGitHubResponseObject, error)
+
+	// (POST /webhooks/sns)
+	ReceiveSNS(ctx context.Context, request ReceiveSNSRequestObject) (ReceiveSNSResponseObject, error)
 
 	// (POST /webhooks/standard)
 	ReceiveStandard(ctx context.Context, request ReceiveStandardRequestObject) (ReceiveStandardResponseObject, error)
 
 	// (POST /webhooks/stripe)
 	ReceiveStripe(ctx context.Context, request ReceiveStripeRequestObject) (ReceiveStripeResponseObject, error)
+
+	// (POST /webhooks/twilio)
+	ReceiveTwilio(ctx context.Context, request ReceiveTwilioRequestObject) (ReceiveTwilioResponseObject, error)
 }
 
 // StrictHandlerFunc and StrictMiddlewareFunc are type aliases rather than
@@ -367,6 +508,37 @@ type strictHandler struct {
 	options     StrictHTTPServerOptions
 }
 
+// ReceiveAdyen operation middleware
+func (sh *strictHandler) ReceiveAdyen(w http.ResponseWriter, r *http.Request) {
+	var request ReceiveAdyenRequestObject
+
+	var body ReceiveAdyenJSONRequestBody
+	if err := runtime.BindJSONBody(r, &body); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode JSON body: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.ReceiveAdyen(ctx, request.(ReceiveAdyenRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "ReceiveAdyen")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(ReceiveAdyenResponseObject); ok {
+		if err := validResponse.VisitReceiveAdyenResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
 // ReceiveGitHub operation middleware
 func (sh *strictHandler) ReceiveGitHub(w http.ResponseWriter, r *http.Request, params ReceiveGitHubParams) {
 	var request ReceiveGitHubRequestObject
@@ -393,6 +565,38 @@ func (sh *strictHandler) ReceiveGitHub(w http.ResponseWriter, r *http.Request, p
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(ReceiveGitHubResponseObject); ok {
 		if err := validResponse.VisitReceiveGitHubResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// ReceiveSNS operation middleware
+func (sh *strictHandler) ReceiveSNS(w http.ResponseWriter, r *http.Request) {
+	var request ReceiveSNSRequestObject
+
+	data, err := io.ReadAll(r.Body)
+	if err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't read body: %w", err))
+		return
+	}
+	body := ReceiveSNSTextRequestBody(data)
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.ReceiveSNS(ctx, request.(ReceiveSNSRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "ReceiveSNS")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(ReceiveSNSResponseObject); ok {
+		if err := validResponse.VisitReceiveSNSResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {
@@ -455,6 +659,41 @@ func (sh *strictHandler) ReceiveStripe(w http.ResponseWriter, r *http.Request) {
 		sh.options.ResponseErrorHandlerFunc(w, r, err)
 	} else if validResponse, ok := response.(ReceiveStripeResponseObject); ok {
 		if err := validResponse.VisitReceiveStripeResponse(w); err != nil {
+			sh.options.ResponseErrorHandlerFunc(w, r, err)
+		}
+	} else if response != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, fmt.Errorf("unexpected response type: %T", response))
+	}
+}
+
+// ReceiveTwilio operation middleware
+func (sh *strictHandler) ReceiveTwilio(w http.ResponseWriter, r *http.Request) {
+	var request ReceiveTwilioRequestObject
+
+	if err := r.ParseForm(); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't decode formdata: %w", err))
+		return
+	}
+	var body ReceiveTwilioFormdataRequestBody
+	if err := runtime.BindForm(&body, r.Form, nil, nil); err != nil {
+		sh.options.RequestErrorHandlerFunc(w, r, fmt.Errorf("can't bind formdata: %w", err))
+		return
+	}
+	request.Body = &body
+
+	handler := func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
+		return sh.ssi.ReceiveTwilio(ctx, request.(ReceiveTwilioRequestObject))
+	}
+	for _, middleware := range sh.middlewares {
+		handler = middleware(handler, "ReceiveTwilio")
+	}
+
+	response, err := handler(r.Context(), w, r, request)
+
+	if err != nil {
+		sh.options.ResponseErrorHandlerFunc(w, r, err)
+	} else if validResponse, ok := response.(ReceiveTwilioResponseObject); ok {
+		if err := validResponse.VisitReceiveTwilioResponse(w); err != nil {
 			sh.options.ResponseErrorHandlerFunc(w, r, err)
 		}
 	} else if response != nil {

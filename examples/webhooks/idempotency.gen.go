@@ -54,6 +54,9 @@ type idempotentServer struct {
 	opReceiveStandard *idemgen.Operation
 	opReceiveGitHub   *idemgen.Operation
 	opReceiveStripe   *idemgen.Operation
+	opReceiveAdyen    *idemgen.Operation
+	opReceiveTwilio   *idemgen.Operation
+	opReceiveSNS      *idemgen.Operation
 }
 
 func newIdempotentServer(next ServerInterface, guard *idempotency.Guard, subject func(*http.Request) string) *idempotentServer {
@@ -77,7 +80,10 @@ func newIdempotentServer(next ServerInterface, guard *idempotency.Guard, subject
 			TTL:         96 * time.Hour,
 			Replay:      idempotency.ReplaySuccess,
 			Fingerprint: idempotency.FingerprintNone,
-			Header:      "X-GitHub-Delivery",
+			KeyParts: []idempotency.KeyPart{
+				{Header: "X-GitHub-Delivery"},
+				{Header: "X-GitHub-Hook-ID"},
+			},
 		}),
 		opReceiveStripe: idemgen.NewOperation(guard, idempotency.Policy{
 			Operation:   "POST /webhooks/stripe",
@@ -86,6 +92,37 @@ func newIdempotentServer(next ServerInterface, guard *idempotency.Guard, subject
 			Replay:      idempotency.ReplaySuccess,
 			Fingerprint: idempotency.FingerprintNone,
 			KeyBody:     "/id",
+		}),
+		opReceiveAdyen: idemgen.NewOperation(guard, idempotency.Policy{
+			Operation:   "POST /webhooks/adyen",
+			Required:    true,
+			TTL:         744 * time.Hour,
+			Replay:      idempotency.ReplaySuccess,
+			Fingerprint: idempotency.FingerprintNone,
+			KeyParts: []idempotency.KeyPart{
+				{Body: "/notificationItems/0/NotificationRequestItem/pspReference"},
+				{Body: "/notificationItems/0/NotificationRequestItem/eventCode"},
+				{Body: "/notificationItems/0/NotificationRequestItem/success"},
+			},
+		}),
+		opReceiveTwilio: idemgen.NewOperation(guard, idempotency.Policy{
+			Operation:   "POST /webhooks/twilio",
+			Required:    true,
+			TTL:         24 * time.Hour,
+			Replay:      idempotency.ReplaySuccess,
+			Fingerprint: idempotency.FingerprintNone,
+			KeyParts: []idempotency.KeyPart{
+				{Body: "/MessageSid"},
+				{Body: "/MessageStatus"},
+			},
+		}),
+		opReceiveSNS: idemgen.NewOperation(guard, idempotency.Policy{
+			Operation:   "POST /webhooks/sns",
+			Required:    true,
+			TTL:         24 * time.Hour,
+			Replay:      idempotency.ReplaySuccess,
+			Fingerprint: idempotency.FingerprintNone,
+			KeyBody:     "/MessageId",
 		}),
 	}
 }
@@ -99,7 +136,8 @@ func (s *idempotentServer) ReceiveStandard(w http.ResponseWriter, r *http.Reques
 }
 
 // ReceiveGitHub guards POST /webhooks/github. Policy: required, 4d, replay:
-// success, fingerprint: none, key: {header: X-GitHub-Delivery}.
+// success, fingerprint: none, key: [{header: X-GitHub-Delivery}, {header:
+// X-GitHub-Hook-ID}].
 func (s *idempotentServer) ReceiveGitHub(w http.ResponseWriter, r *http.Request, params ReceiveGitHubParams) {
 	s.serve(s.opReceiveGitHub, w, r, func(w http.ResponseWriter, r *http.Request) {
 		s.idempotentNext.ReceiveGitHub(w, r, params)
@@ -111,6 +149,30 @@ func (s *idempotentServer) ReceiveGitHub(w http.ResponseWriter, r *http.Request,
 func (s *idempotentServer) ReceiveStripe(w http.ResponseWriter, r *http.Request) {
 	s.serve(s.opReceiveStripe, w, r, func(w http.ResponseWriter, r *http.Request) {
 		s.idempotentNext.ReceiveStripe(w, r)
+	})
+}
+
+// ReceiveAdyen guards POST /webhooks/adyen. Policy: required, 31d, replay:
+// success, fingerprint: none, key: [{body: /notificationItems/0/NotificationRequestItem/pspReference}, {body: /notificationItems/0/NotificationRequestItem/eventCode}, {body: /notificationItems/0/NotificationRequestItem/success}].
+func (s *idempotentServer) ReceiveAdyen(w http.ResponseWriter, r *http.Request) {
+	s.serve(s.opReceiveAdyen, w, r, func(w http.ResponseWriter, r *http.Request) {
+		s.idempotentNext.ReceiveAdyen(w, r)
+	})
+}
+
+// ReceiveTwilio guards POST /webhooks/twilio. Policy: required, 24h, replay:
+// success, fingerprint: none, key: [{body: /MessageSid}, {body: /MessageStatus}].
+func (s *idempotentServer) ReceiveTwilio(w http.ResponseWriter, r *http.Request) {
+	s.serve(s.opReceiveTwilio, w, r, func(w http.ResponseWriter, r *http.Request) {
+		s.idempotentNext.ReceiveTwilio(w, r)
+	})
+}
+
+// ReceiveSNS guards POST /webhooks/sns. Policy: required, 24h, replay: success,
+// fingerprint: none, key: {body: /MessageId}.
+func (s *idempotentServer) ReceiveSNS(w http.ResponseWriter, r *http.Request) {
+	s.serve(s.opReceiveSNS, w, r, func(w http.ResponseWriter, r *http.Request) {
+		s.idempotentNext.ReceiveSNS(w, r)
 	})
 }
 
@@ -168,7 +230,10 @@ func idempotentStrictMiddleware(f StrictHandlerFunc, operationID string) StrictH
 	switch operationID {
 	case "ReceiveStandard",
 		"ReceiveGitHub",
-		"ReceiveStripe":
+		"ReceiveStripe",
+		"ReceiveAdyen",
+		"ReceiveTwilio",
+		"ReceiveSNS":
 		return func(ctx context.Context, w http.ResponseWriter, r *http.Request, request any) (any, error) {
 			response, err := f(ctx, w, r, request)
 			idemgen.AfterStrict(ctx, response, err)
@@ -213,6 +278,21 @@ func (s *idempotentStrictServer) ReceiveStripe(ctx context.Context, request Rece
 	return idemgen.Strict(ctx, s.subject, request, s.idempotentStrictNext.ReceiveStripe)
 }
 
+// ReceiveAdyen claims the key of POST /webhooks/adyen.
+func (s *idempotentStrictServer) ReceiveAdyen(ctx context.Context, request ReceiveAdyenRequestObject) (ReceiveAdyenResponseObject, error) {
+	return idemgen.Strict(ctx, s.subject, request, s.idempotentStrictNext.ReceiveAdyen)
+}
+
+// ReceiveTwilio claims the key of POST /webhooks/twilio.
+func (s *idempotentStrictServer) ReceiveTwilio(ctx context.Context, request ReceiveTwilioRequestObject) (ReceiveTwilioResponseObject, error) {
+	return idemgen.Strict(ctx, s.subject, request, s.idempotentStrictNext.ReceiveTwilio)
+}
+
+// ReceiveSNS claims the key of POST /webhooks/sns.
+func (s *idempotentStrictServer) ReceiveSNS(ctx context.Context, request ReceiveSNSRequestObject) (ReceiveSNSResponseObject, error) {
+	return idemgen.Strict(ctx, s.subject, request, s.idempotentStrictNext.ReceiveSNS)
+}
+
 // IdempotentPolicies returns the policies of the guarded operations. With them,
 // idemtest.Verify proves that a service is guarded.
 func IdempotentPolicies() []idempotency.Policy {
@@ -231,7 +311,10 @@ func IdempotentPolicies() []idempotency.Policy {
 			TTL:         96 * time.Hour,
 			Replay:      idempotency.ReplaySuccess,
 			Fingerprint: idempotency.FingerprintNone,
-			Header:      "X-GitHub-Delivery",
+			KeyParts: []idempotency.KeyPart{
+				{Header: "X-GitHub-Delivery"},
+				{Header: "X-GitHub-Hook-ID"},
+			},
 		},
 		{
 			Operation:   "POST /webhooks/stripe",
@@ -240,6 +323,37 @@ func IdempotentPolicies() []idempotency.Policy {
 			Replay:      idempotency.ReplaySuccess,
 			Fingerprint: idempotency.FingerprintNone,
 			KeyBody:     "/id",
+		},
+		{
+			Operation:   "POST /webhooks/adyen",
+			Required:    true,
+			TTL:         744 * time.Hour,
+			Replay:      idempotency.ReplaySuccess,
+			Fingerprint: idempotency.FingerprintNone,
+			KeyParts: []idempotency.KeyPart{
+				{Body: "/notificationItems/0/NotificationRequestItem/pspReference"},
+				{Body: "/notificationItems/0/NotificationRequestItem/eventCode"},
+				{Body: "/notificationItems/0/NotificationRequestItem/success"},
+			},
+		},
+		{
+			Operation:   "POST /webhooks/twilio",
+			Required:    true,
+			TTL:         24 * time.Hour,
+			Replay:      idempotency.ReplaySuccess,
+			Fingerprint: idempotency.FingerprintNone,
+			KeyParts: []idempotency.KeyPart{
+				{Body: "/MessageSid"},
+				{Body: "/MessageStatus"},
+			},
+		},
+		{
+			Operation:   "POST /webhooks/sns",
+			Required:    true,
+			TTL:         24 * time.Hour,
+			Replay:      idempotency.ReplaySuccess,
+			Fingerprint: idempotency.FingerprintNone,
+			KeyBody:     "/MessageId",
 		},
 	}
 }

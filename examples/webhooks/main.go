@@ -1,19 +1,22 @@
-// Webhooks receives events from three kinds of sender, and handles each event once
+// Webhooks receives events from six kinds of sender, and handles each event once
 // however often it is delivered.
 //
 // It serves each sender whose secret is in the environment: STANDARD_SECRET,
-// GITHUB_SECRET or STRIPE_SECRET.
+// GITHUB_SECRET, STRIPE_SECRET, ADYEN_SECRET, TWILIO_SECRET or SNS_SECRET. The last three
+// are passwords for Basic authentication, with the user adyen, twilio or sns.
 package main
 
 //go:generate go tool idemgen -oapi-config oapi.yaml openapi.yaml
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"log"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	idempotency "github.com/idemgen/idemgen/runtime"
@@ -35,6 +38,23 @@ func (r receiver) ReceiveGitHub(ctx context.Context, event ReceiveGitHubRequestO
 
 func (r receiver) ReceiveStripe(ctx context.Context, event ReceiveStripeRequestObject) (ReceiveStripeResponseObject, error) {
 	return ReceiveStripe204Response{}, r.handle(ctx, event.Body.Type)
+}
+
+// ReceiveAdyen gets one item: in JSON, Adyen sends no more, and the guard refuses fewer.
+func (r receiver) ReceiveAdyen(ctx context.Context, event ReceiveAdyenRequestObject) (ReceiveAdyenResponseObject, error) {
+	return ReceiveAdyen204Response{}, r.handle(ctx, event.Body.NotificationItems[0].NotificationRequestItem.EventCode)
+}
+
+func (r receiver) ReceiveTwilio(ctx context.Context, event ReceiveTwilioRequestObject) (ReceiveTwilioResponseObject, error) {
+	return ReceiveTwilio204Response{}, r.handle(ctx, event.Body.MessageStatus)
+}
+
+func (r receiver) ReceiveSNS(ctx context.Context, event ReceiveSNSRequestObject) (ReceiveSNSResponseObject, error) {
+	var message struct{ Type string }
+	if err := json.Unmarshal([]byte(*event.Body), &message); err != nil {
+		return nil, err
+	}
+	return ReceiveSNS204Response{}, r.handle(ctx, message.Type)
 }
 
 // newHandler serves each sender's path, with its signature check in front of the guard.
@@ -61,8 +81,13 @@ func newChecks(getenv func(string) string) (checks map[string]check, err error) 
 	if secret := getenv("STRIPE_SECRET"); secret != "" {
 		checks["stripe"] = stripeCheck(secret)
 	}
+	for _, sender := range passwordSenders {
+		if secret := getenv(strings.ToUpper(sender) + "_SECRET"); secret != "" {
+			checks[sender] = passwordCheck(sender, secret)
+		}
+	}
 	if len(checks) == 0 {
-		return nil, errors.New("no sender has a secret; set STANDARD_SECRET, GITHUB_SECRET or STRIPE_SECRET")
+		return nil, errors.New("no sender has a secret; set STANDARD_SECRET, GITHUB_SECRET, STRIPE_SECRET, ADYEN_SECRET, TWILIO_SECRET or SNS_SECRET")
 	}
 	return checks, nil
 }

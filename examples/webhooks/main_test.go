@@ -26,10 +26,16 @@ var environment = map[string]string{
 	"STANDARD_SECRET": "whsec_" + base64.StdEncoding.EncodeToString([]byte(secret)),
 	"GITHUB_SECRET":   secret,
 	"STRIPE_SECRET":   secret,
+	"ADYEN_SECRET":    secret,
+	"TWILIO_SECRET":   secret,
+	"SNS_SECRET":      secret,
 }
 
 // lastRetry is how long after an event each sender may still deliver it.
-var lastRetry = map[string]time.Duration{"standard": 76 * time.Hour, "github": 3 * 24 * time.Hour, "stripe": 30 * 24 * time.Hour}
+var lastRetry = map[string]time.Duration{
+	"standard": 76 * time.Hour, "github": 3 * 24 * time.Hour, "stripe": 30 * 24 * time.Hour,
+	"adyen": 30 * 24 * time.Hour, "twilio": 15 * time.Second, "sns": time.Hour,
+}
 
 // A service is the receiver, with a count of the events that it has handled.
 type service struct {
@@ -74,8 +80,13 @@ func delivery(sender, id string) *http.Request {
 	case "standard":
 		header.Set("Webhook-Id", id)
 	case "github":
-		header.Set("X-GitHub-Delivery", id)
-		header.Set("X-GitHub-Event", "push")
+		return github(id, "41")
+	case "adyen":
+		return adyen(id, "AUTHORISATION", true)
+	case "twilio":
+		return twilio(id, "delivered")
+	case "sns":
+		return sns(id)
 	case "stripe":
 		body += `,"data":{"object":{"id":"ch_1"}},"id":"` + id + `"`
 	}
@@ -89,6 +100,7 @@ func sign(r *http.Request, secret string) *http.Request {
 	body, _ := io.ReadAll(r.Body)
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	key, now := []byte(secret), strconv.FormatInt(time.Now().Unix(), 10)
+	r.SetBasicAuth(path.Base(r.URL.Path), secret)
 	r.Header.Set("Webhook-Timestamp", now)
 	r.Header.Set("Webhook-Signature", "v1,b2xk v1,"+base64.StdEncoding.EncodeToString(mac(key, r.Header.Get("Webhook-Id")+"."+now+".", body)))
 	r.Header.Set("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac(key, "", body)))
@@ -111,7 +123,8 @@ func TestEveryOperationIsGuarded(t *testing.T) {
 		handler.ServeHTTP(w, sign(r, secret))
 	})
 	idemtest.Verify(t, signer, IdempotentPolicies(),
-		delivery("standard", "msg_1"), delivery("github", "1"), delivery("stripe", "evt_1"))
+		delivery("standard", "msg_1"), delivery("github", "1"), delivery("stripe", "evt_1"),
+		delivery("adyen", "K7MX2Q9ZTB4N8W35"), delivery("twilio", "SM1"), delivery("sns", "m1"))
 }
 
 func TestARedeliveredEventIsHandledOnce(t *testing.T) {

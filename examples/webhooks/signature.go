@@ -21,7 +21,7 @@ const (
 	tolerance = 5 * time.Minute // between a signature's time and ours
 )
 
-// A check reports whether a delivery has its sender's signature.
+// A check reports whether a delivery has its sender's signature or password.
 type check func(header http.Header, body []byte) bool
 
 type senderKey struct{}
@@ -42,6 +42,9 @@ func signed(sender string, valid check, next http.Handler) http.Handler {
 			return
 		}
 		if !valid(r.Header, body) {
+			if slices.Contains(passwordSenders, sender) { // Twilio and SNS wait to be asked
+				w.Header().Set("WWW-Authenticate", `Basic realm="webhooks"`)
+			}
 			http.Error(w, "the signature is missing, wrong or too old", http.StatusUnauthorized)
 			return
 		}
@@ -83,6 +86,14 @@ func stripeCheck(secret string) check {
 		want := "v1=" + hex.EncodeToString(mac([]byte(secret), timestamp+".", body))
 		return recent(timestamp) && among(want, fields)
 	}
+}
+
+// passwordSenders can use Basic authentication. Each signs too, which its own library checks.
+var passwordSenders = []string{"adyen", "twilio", "sns"}
+
+func passwordCheck(user, password string) check {
+	want := "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
+	return func(header http.Header, _ []byte) bool { return among(want, header.Values("Authorization")) }
 }
 
 func mac(key []byte, prefix string, body []byte) []byte {
