@@ -49,7 +49,8 @@ func (p *goPackage) ogenOperations(name string) map[string]*ast.Field {
 	byRoute := make(map[string]*ast.Field)
 	for node := range ast.Preorder(p.decls[name].file.File) {
 		spec, ok := node.(*ast.TypeSpec)
-		if !ok || spec.Name.Name == "WebhookHandler" {
+		// Without a server of webhooks, this is the name of an operation group's interface.
+		if !ok || spec.Name.Name == "WebhookHandler" && p.fromOgen("NewWebhookServer") {
 			continue
 		}
 		methods, _ := p.methods(spec.Name.Name)
