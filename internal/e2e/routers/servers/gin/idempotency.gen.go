@@ -188,12 +188,18 @@ func (s *idempotentServer) serve(op *idemgen.Operation, c *gin.Context, next fun
 			defer inner.end()
 		}
 		earlier := len(c.Errors)
-		if next(c); len(c.Errors) > earlier {
+		next(c)
+		if inner.ResponseWriter != nil && !inner.Written() && c.Writer.Written() {
+			// The response went around the guard, as it does after Engine.HandleContext.
+			inner.status = c.Writer.Status()
+			return io.ErrShortWrite
+		}
+		if len(c.Errors) > earlier {
 			return c.Errors.Last()
 		}
 		return nil
 	}
-	// The only error that op returns is handler's, which c.Errors still holds.
+	// The only error that op returns is handler's, which only the guard needs.
 	if s.subject == nil {
 		_ = op.ServeStrict(outer, request, handler)
 		return
