@@ -37,8 +37,8 @@ func FuzzTextStaysText(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		// The imports, the version check, the type, its constructor, one method and the policies.
-		if len(file.Decls) != 6 || buildLine(file) != nil {
+		// The imports, the version check, the type, its constructor, two methods and the policies.
+		if len(file.Decls) != 7 || buildLine(file) != nil {
 			t.Errorf("the text became code:\n%s", code)
 		}
 		var literals []string

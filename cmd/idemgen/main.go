@@ -32,6 +32,9 @@
 //		Rewrite the input in place instead.
 //	-generate LIST
 //		The outputs to write: code, spec or, by default, code,spec.
+//	-router NAME
+//		Write middleware for handwritten handlers on this router: nethttp, gin,
+//		echo4, echo5, fiber2, fiber3 or huma.
 //	-partial
 //		Allow annotated operations that this package's server does not have.
 //	-exhaustive

@@ -1,5 +1,5 @@
 // Package routers tests generated code on every router that oapi-codegen
-// supports, plain and strict, over a socket.
+// supports, plain and strict, and around handwritten routes, over a socket.
 //
 // The behaviours are written once, against a service whose handler follows a
 // script. Each router has one file that sets the service up in its own terms,

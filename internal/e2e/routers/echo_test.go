@@ -15,12 +15,16 @@ import (
 	"github.com/idemgen/idemgen/internal/e2e/routers/script"
 	api "github.com/idemgen/idemgen/internal/e2e/routers/servers/echo4"
 	api5 "github.com/idemgen/idemgen/internal/e2e/routers/servers/echo5"
+	routes "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/echo4"
+	routes5 "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/echo5"
 )
 
 func init() {
 	routers = append(routers,
 		router{name: "echo4", family: framework, build: buildEcho4, setUp: setUpEcho},
-		router{name: "echo5", family: framework, build: buildEcho5})
+		router{name: "echo5", family: framework, build: buildEcho5},
+		byHand(router{name: "echo4", family: framework, build: buildEcho4, setUp: setUpEchoByHand}),
+		byHand(router{name: "echo5", family: framework, build: buildEcho5}))
 }
 
 // echoContext is what the contexts of both versions have.
@@ -89,6 +93,11 @@ func buildEcho4(s *service) app {
 			return nil
 		}
 	})
+	if s.handwritten {
+		mountByHand(s, routes.NewIdempotentRoutes, g.user, echo.HandlerFunc(g.plain),
+			func(method, path string, h echo.HandlerFunc) { e.Add(method, path, h) })
+		return app{handler: e}
+	}
 	api.RegisterHandlers(e, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).
 		server(s, api.Plain(g.plain), g.user, api.Strict{Handle: s.handle, Render: writeHTTP}, strictMiddleware(s, g.admit, g.write)))
 	return app{handler: e}
@@ -110,6 +119,11 @@ func buildEcho5(s *service) app {
 			return err
 		}
 	})
+	if s.handwritten {
+		mountByHand(s, routes5.NewIdempotentRoutes, g.user, echo5.HandlerFunc(g.plain),
+			func(method, path string, h echo5.HandlerFunc) { e.Add(method, path, h) })
+		return app{handler: e}
+	}
 	api5.RegisterHandlers(e, constructors(api5.WithIdempotency, api5.NewIdempotentStrictHandler, api5.NewStrictHandler, api5.Decorated).
 		server(s, api5.Plain(g.plain), g.user, api5.Strict{Handle: s.handle, Render: writeHTTP}, strictMiddleware(s, g.admit, g.write)))
 	return app{handler: e}
@@ -133,6 +147,26 @@ func setUpEcho(s *service) app {
 		user, _ := c.Get("user").(string)
 		return user
 	}))
+	return app{handler: e}
+}
+
+// setUpEchoByHand is the manual's.
+func setUpEchoByHand(s *service) app {
+	e, guard, createOrder := echo.New(), s.guard, echoGlue[echo.Context, *echo.Response]{s}.plain
+	authenticate := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			user, ok := s.authenticate(c.Request().Header.Get("Authorization"))
+			if c.Set("user", user); !ok {
+				return echo.ErrUnauthorized
+			}
+			return next(c)
+		}
+	}
+	guarded := routes.NewIdempotentRoutes(guard, func(c echo.Context) string {
+		user, _ := c.Get("user").(string)
+		return user
+	})
+	e.POST("/orders", createOrder, authenticate, guarded.CreateOrder)
 	return app{handler: e}
 }
 

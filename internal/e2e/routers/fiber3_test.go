@@ -10,10 +10,13 @@ import (
 	"github.com/gofiber/fiber/v3/middleware/compress"
 
 	api "github.com/idemgen/idemgen/internal/e2e/routers/servers/fiber3"
+	routes "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/fiber3"
 )
 
 func init() {
-	routers = append(routers, router{name: "fiber3", family: fast, build: buildFiber3})
+	routers = append(routers,
+		router{name: "fiber3", family: fast, build: buildFiber3},
+		byHand(router{name: "fiber3", family: fast, build: buildFiber3}))
 }
 
 func buildFiber3(s *service) app {
@@ -26,8 +29,13 @@ func buildFiber3(s *service) app {
 		application.Use(compress.New())
 	}
 	application.Use(g.around)
-	api.RegisterHandlers(application, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).
-		server(s, api.Plain(g.plain), g.user, api.Strict{Handle: s.handle, Render: g.write}, strictMiddleware(s, g.admit, g.write)))
+	if s.handwritten {
+		mountByHand(s, routes.NewIdempotentRoutes, g.user, fiber.Handler(g.plain),
+			func(method, path string, h fiber.Handler) { application.Add([]string{method}, path, h) })
+	} else {
+		api.RegisterHandlers(application, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).
+			server(s, api.Plain(g.plain), g.user, api.Strict{Handle: s.handle, Render: g.write}, strictMiddleware(s, g.admit, g.write)))
+	}
 	application.Handler() // builds the routes
 	return app{fast: application.Server(), adapted: adaptor.FiberApp(application)}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"testing"
 
 	"github.com/gofiber/fiber/v2"
 	"github.com/gofiber/fiber/v2/middleware/adaptor"
@@ -13,10 +14,13 @@ import (
 
 	"github.com/idemgen/idemgen/internal/e2e/routers/script"
 	api "github.com/idemgen/idemgen/internal/e2e/routers/servers/fiber2"
+	routes "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/fiber2"
 )
 
 func init() {
-	routers = append(routers, router{name: "fiber2", family: fast, build: buildFiber2, setUp: setUpFiber})
+	routers = append(routers,
+		router{name: "fiber2", family: fast, build: buildFiber2, setUp: setUpFiber},
+		byHand(router{name: "fiber2", family: fast, build: buildFiber2, setUp: setUpFiberByHand}))
 }
 
 // fiberContext is what the contexts of both versions have.
@@ -146,8 +150,13 @@ func buildFiber2(s *service) app {
 		application.Use(compress.New())
 	}
 	application.Use(g.around)
-	api.RegisterHandlers(application, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).
-		server(s, api.Plain(g.plain), g.user, api.Strict{Handle: s.handle, Render: g.write}, strictMiddleware(s, g.admit, g.write)))
+	if s.handwritten {
+		mountByHand(s, routes.NewIdempotentRoutes, g.user, fiber.Handler(g.plain),
+			func(method, path string, h fiber.Handler) { application.Add(method, path, h) })
+	} else {
+		api.RegisterHandlers(application, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).
+			server(s, api.Plain(g.plain), g.user, api.Strict{Handle: s.handle, Render: g.write}, strictMiddleware(s, g.admit, g.write)))
+	}
 	application.Handler() // builds the routes
 	return app{fast: application.Server(), adapted: adaptor.FiberApp(application)}
 }
@@ -170,4 +179,37 @@ func setUpFiber(s *service) app {
 	}))
 	application.Handler() // builds the routes
 	return app{fast: application.Server()}
+}
+
+// setUpFiberByHand is the manual's.
+func setUpFiberByHand(s *service) app {
+	application, guard, createOrder := fiber.New(), s.guard, fiber2Glue(s).plain
+	authenticate := func(c *fiber.Ctx) error {
+		user, ok := s.authenticate(c.Get("Authorization"))
+		if c.Locals("user", user); !ok {
+			return fiber.ErrUnauthorized
+		}
+		return c.Next()
+	}
+	guarded := routes.NewIdempotentRoutes(guard, func(c *fiber.Ctx) string {
+		user, _ := c.Locals("user").(string)
+		return user
+	})
+	application.Post("/orders", authenticate, guarded.CreateOrder(createOrder))
+	application.Handler() // builds the routes
+	return app{fast: application.Server()}
+}
+
+func TestFiberChainAfterTheWrapperRunsInsideTheGuard(t *testing.T) {
+	s := custom(t, func(s *service) app {
+		application := fiber.New()
+		guarded := routes.NewIdempotentRoutes(s.guard, anonymous)
+		application.Group("/orders", guarded.CreateOrder((*fiber.Ctx).Next))
+		application.Post("/orders", fiber2Glue(s).plain)
+		application.Handler() // builds the routes
+		return app{fast: application.Server()}
+	})
+	s.created(s.ranOnce(request{}, 201), "tea")
+	s.refused(s.send(rum), "key_reused")
+	s.ran(1)
 }

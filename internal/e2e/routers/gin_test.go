@@ -11,11 +11,14 @@ import (
 
 	"github.com/idemgen/idemgen/internal/e2e/routers/script"
 	api "github.com/idemgen/idemgen/internal/e2e/routers/servers/gin"
+	routes "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/gin"
 )
 
 func init() {
 	gin.SetMode(gin.ReleaseMode)
-	routers = append(routers, router{name: "gin", family: framework, build: buildGin, setUp: setUpGin})
+	routers = append(routers,
+		router{name: "gin", family: framework, build: buildGin, setUp: setUpGin},
+		byHand(router{name: "gin", family: framework, build: buildGin, setUp: setUpGinByHand}))
 }
 
 func buildGin(s *service) app {
@@ -47,6 +50,11 @@ func buildGin(s *service) app {
 			c.String(http.StatusInternalServerError, c.Errors.Last().Error())
 		}
 	})
+	if s.handwritten {
+		mountByHand(s, routes.NewIdempotentRoutes, func(c *gin.Context) string { return userOf(c) }, gin.HandlerFunc(s.plainGin),
+			func(method, path string, h gin.HandlerFunc) { engine.Handle(method, path, h) })
+		return app{handler: engine}
+	}
 	api.RegisterHandlers(engine, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).server(s,
 		api.Plain(s.plainGin), func(c *gin.Context) string { return userOf(c) },
 		api.Strict{Handle: s.handle, Render: writeHTTP}, strictMiddleware(s, admit, writeGin)))
@@ -102,6 +110,22 @@ func setUpGin(s *service) app {
 	api.RegisterHandlers(engine, api.WithIdempotency(server, guard, func(c *gin.Context) string {
 		return c.GetString("user")
 	}))
+	return app{handler: engine}
+}
+
+// setUpGinByHand is the manual's.
+func setUpGinByHand(s *service) app {
+	engine, guard, createOrder := gin.New(), s.guard, s.plainGin
+	authenticate := func(c *gin.Context) {
+		user, ok := s.authenticate(c.GetHeader("Authorization"))
+		if c.Set("user", user); !ok {
+			c.AbortWithStatus(http.StatusUnauthorized)
+		}
+	}
+	guarded := routes.NewIdempotentRoutes(guard, func(c *gin.Context) string {
+		return c.GetString("user")
+	})
+	engine.POST("/orders", authenticate, guarded.CreateOrder(createOrder))
 	return app{handler: engine}
 }
 

@@ -3,12 +3,14 @@ package routers
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/go-chi/chi/v5/middleware"
 
 	"github.com/idemgen/idemgen/internal/e2e/routers/script"
 	chi "github.com/idemgen/idemgen/internal/e2e/routers/servers/chi"
 	gorilla "github.com/idemgen/idemgen/internal/e2e/routers/servers/gorilla"
+	handwritten "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/nethttp"
 	api "github.com/idemgen/idemgen/internal/e2e/routers/servers/stdhttp"
 )
 
@@ -26,6 +28,13 @@ func init() {
 			return s.wrapHTTP(gorilla.Handler(constructors(gorilla.WithIdempotency, gorilla.NewIdempotentStrictHandler, gorilla.NewStrictHandler, gorilla.Decorated).
 				server(s, gorilla.Plain(s.plainHTTP), requestUser, gorilla.Strict{Handle: s.handle, Render: writeHTTP}, s.strictHTTP)))
 		}},
+		byHand(router{name: "nethttp", build: func(s *service) app {
+			mux := http.NewServeMux()
+			mountByHand(s, handwritten.NewIdempotentRoutes, requestUser, http.Handler(http.HandlerFunc(s.plainHTTP)), func(method, path string, h http.Handler) {
+				mux.Handle(method+" "+strings.Replace(path, ":id", "{id}", 1), h)
+			})
+			return s.wrapHTTP(mux)
+		}}),
 	)
 }
 

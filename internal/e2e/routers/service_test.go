@@ -29,6 +29,9 @@ type router struct {
 	family family
 	build  func(*service) app
 
+	// handwritten has build register each route by hand, in place of a generated server.
+	handwritten bool
+
 	// setUp is the manual's set-up, with a handler that answers by the script.
 	setUp func(*service) app
 
@@ -109,7 +112,8 @@ func everywhere(t *testing.T, test func(*service)) {
 func where(t *testing.T, keep func(*service) bool, test func(*service)) {
 	for _, r := range routers {
 		for _, mode := range []string{"plain", "strict"} {
-			lacking := r.lacks != nil && r.lacks.MatchString(t.Name()+"/"+mode)
+			lacking := r.lacks != nil && r.lacks.MatchString(t.Name()+"/"+mode) ||
+				r.handwritten && sharedStore != nil // no store can tell it from its generated server
 			if !lacking && keep(&service{router: r, strict: mode == "strict"}) {
 				t.Run(r.name+"/"+mode, func(t *testing.T) { test(newService(t, r, mode == "strict")) })
 			}

@@ -144,7 +144,7 @@ func TestRetryRunsOnceThePauseAfterAPanicIsOver(t *testing.T) {
 	var retries []func()
 	for _, r := range routers {
 		for _, strict := range []bool{false, true} {
-			if !strict && r.lacks != nil && r.lacks.MatchString("/plain") {
+			if strict && r.handwritten || !strict && r.lacks != nil && r.lacks.MatchString("/plain") {
 				continue
 			}
 			s := newService(t, r, strict)

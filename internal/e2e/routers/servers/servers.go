@@ -1,4 +1,5 @@
-// Package servers holds one document, and its generated server for each router.
+// Package servers holds one document, and for each router its generated server and
+// its middleware for handwritten routes.
 package servers
 
 //go:generate go tool idemgen -generate code -oapi-config stdhttp/oapi.yaml openapi.yaml
@@ -14,3 +15,9 @@ package servers
 //go:generate go run ./scripted
 //go:generate go tool idemgen -generate code -o ogen/idempotency.gen.go ogen/openapi.gen.yaml
 //go:generate go tool idemgen -generate code -o ogenraw/idempotency.gen.go ogenraw/openapi.gen.yaml
+//go:generate go tool idemgen -generate code -router nethttp -package routes -o routes/nethttp/idempotency.gen.go openapi.yaml
+//go:generate go tool idemgen -generate code -router gin -package routes -o routes/gin/idempotency.gen.go openapi.yaml
+//go:generate go tool idemgen -generate code -router echo4 -package routes -o routes/echo4/idempotency.gen.go openapi.yaml
+//go:generate go tool idemgen -generate code -router echo5 -package routes -o routes/echo5/idempotency.gen.go openapi.yaml
+//go:generate go tool idemgen -generate code -router fiber2 -package routes -o routes/fiber2/idempotency.gen.go openapi.yaml
+//go:generate go tool idemgen -generate code -router fiber3 -package routes -o routes/fiber3/idempotency.gen.go openapi.yaml
