@@ -66,6 +66,10 @@ func (s *shop) PlaceGift(w http.ResponseWriter, r *http.Request, _ api.PlaceGift
 	s.PlaceOrder(w, r)
 }
 
+func (s *shop) Reorder(w http.ResponseWriter, r *http.Request, _ api.ReorderParams) {
+	s.PlaceOrder(w, r)
+}
+
 // open starts the server and its proxy, and returns a client that retries quickly.
 func (s *shop) open(t *testing.T, opts ...api.ClientOption) *api.ClientWithResponses {
 	t.Helper()

@@ -46,6 +46,11 @@ type PlaceGiftParams struct {
 	RequestKey openapi_types.UUID `json:"Request-Key"`
 }
 
+// ReorderParams defines parameters for Reorder.
+type ReorderParams struct {
+	Basket *int `json:"Basket,omitempty"`
+}
+
 // PlaceGiftJSONRequestBody defines body for PlaceGift for application/json ContentType.
 type PlaceGiftJSONRequestBody = NewOrder
 
@@ -60,6 +65,9 @@ type AmendOrderJSONRequestBody = NewOrder
 
 // PayJSONRequestBody defines body for Pay for application/json ContentType.
 type PayJSONRequestBody = Payment
+
+// ReorderJSONRequestBody defines body for Reorder for application/json ContentType.
+type ReorderJSONRequestBody = NewOrder
 
 // RequestEditorFn is the function signature for the RequestEditor callback function
 type RequestEditorFn func(ctx context.Context, req *http.Request) error
@@ -174,6 +182,14 @@ type ClientInterface interface {
 	// Pay performs a POST /payments (the `Pay` operationId) request.
 	// Takes a body of the `application/json` content type.
 	Pay(ctx context.Context, body PayJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// ReorderWithBody performs a POST /reorders (the `Reorder` operationId) request,
+	// with any type of body and a specified content type.
+	ReorderWithBody(ctx context.Context, params *ReorderParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error)
+
+	// Reorder performs a POST /reorders (the `Reorder` operationId) request.
+	// Takes a body of the `application/json` content type.
+	Reorder(ctx context.Context, params *ReorderParams, body ReorderJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error)
 }
 
 // PlaceGiftWithBody performs a POST /gifts (the `PlaceGift` operationId) request,
@@ -306,6 +322,34 @@ func (c *ShopClient) PayWithBody(ctx context.Context, contentType string, body i
 // Takes a body of the `application/json` content type.
 func (c *ShopClient) Pay(ctx context.Context, body PayJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
 	req, err := NewPayRequest(c.Server, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// ReorderWithBody performs a POST /reorders (the `Reorder` operationId) request,
+// with any type of body and a specified content type.
+func (c *ShopClient) ReorderWithBody(ctx context.Context, params *ReorderParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewReorderRequestWithBody(c.Server, params, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	req = req.WithContext(ctx)
+	if err := c.applyEditors(ctx, req, reqEditors); err != nil {
+		return nil, err
+	}
+	return c.Client.Do(req)
+}
+
+// Reorder performs a POST /reorders (the `Reorder` operationId) request.
+// Takes a body of the `application/json` content type.
+func (c *ShopClient) Reorder(ctx context.Context, params *ReorderParams, body ReorderJSONRequestBody, reqEditors ...RequestEditorFn) (*http.Response, error) {
+	req, err := NewReorderRequest(c.Server, params, body)
 	if err != nil {
 		return nil, err
 	}
@@ -536,6 +580,61 @@ func NewPayRequestWithBody(server string, contentType string, body io.Reader) (*
 	return req, nil
 }
 
+// NewReorderRequest calls the generic Reorder builder with application/json body
+func NewReorderRequest(server string, params *ReorderParams, body ReorderJSONRequestBody) (*http.Request, error) {
+	var bodyReader io.Reader
+	buf, err := runtime.JSONMarshal(body)
+	if err != nil {
+		return nil, err
+	}
+	bodyReader = bytes.NewReader(buf)
+	return NewReorderRequestWithBody(server, params, "application/json", bodyReader)
+}
+
+// NewReorderRequestWithBody constructs an http.Request for the Reorder method, with any body, and a specified content type
+func NewReorderRequestWithBody(server string, params *ReorderParams, contentType string, body io.Reader) (*http.Request, error) {
+	var err error
+
+	serverURL, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+
+	operationPath := "/reorders"
+	if operationPath[0] == '/' {
+		operationPath = "." + operationPath
+	}
+
+	queryURL, err := serverURL.Parse(operationPath)
+	if err != nil {
+		return nil, err
+	}
+
+	req, err := http.NewRequest(http.MethodPost, queryURL.String(), body)
+	if err != nil {
+		return nil, err
+	}
+
+	req.Header.Add("Content-Type", contentType)
+
+	if params != nil {
+
+		if params.Basket != nil {
+			var headerParam0 string
+
+			headerParam0, err = runtime.StyleParamWithOptions("simple", false, "Basket", *params.Basket, runtime.StyleParamOptions{ParamLocation: runtime.ParamLocationHeader, Type: "integer", Format: ""})
+			if err != nil {
+				return nil, err
+			}
+
+			req.Header.Set("Basket", headerParam0)
+		}
+
+	}
+
+	return req, nil
+}
+
 func (c *ShopClient) applyEditors(ctx context.Context, req *http.Request, additionalEditors []RequestEditorFn) error {
 	for _, r := range c.RequestEditors {
 		if err := r(ctx, req); err != nil {
@@ -629,6 +728,16 @@ type ClientWithResponsesInterface interface {
 	// PayWithResponse performs a POST /payments (the `Pay` operationId) request.
 	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
 	PayWithResponse(ctx context.Context, body PayJSONRequestBody, reqEditors ...RequestEditorFn) (*PayResponse, error)
+
+	// ReorderWithBodyWithResponse performs a POST /reorders (the `Reorder` operationId) request,
+	// with any type of body and a specified content type.
+	//
+	// Returns a wrapper object for the known response body format(s).
+	ReorderWithBodyWithResponse(ctx context.Context, params *ReorderParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ReorderResponse, error)
+
+	// ReorderWithResponse performs a POST /reorders (the `Reorder` operationId) request.
+	// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+	ReorderWithResponse(ctx context.Context, params *ReorderParams, body ReorderJSONRequestBody, reqEditors ...RequestEditorFn) (*ReorderResponse, error)
 }
 
 type PlaceGiftResponse struct {
@@ -836,6 +945,47 @@ func (r PayResponse) ContentType() string {
 	return ""
 }
 
+type ReorderResponse struct {
+	Body         []byte
+	HTTPResponse *http.Response
+	// JSON201 the response for an HTTP 201 `application/json` response
+	JSON201 *Order
+}
+
+// GetJSON201 returns the response for an HTTP 201 `application/json` response
+func (r ReorderResponse) GetJSON201() *Order {
+	return r.JSON201
+}
+
+// GetBody returns the raw response body bytes
+func (r ReorderResponse) GetBody() []byte {
+	return r.Body
+}
+
+// Status returns HTTPResponse.Status
+func (r ReorderResponse) Status() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Status
+	}
+	return http.StatusText(0)
+}
+
+// StatusCode returns HTTPResponse.StatusCode
+func (r ReorderResponse) StatusCode() int {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.StatusCode
+	}
+	return 0
+}
+
+// ContentType is a convenience method to retrieve the Content-Type value from the HTTP response headers
+func (r ReorderResponse) ContentType() string {
+	if r.HTTPResponse != nil {
+		return r.HTTPResponse.Header.Get("Content-Type")
+	}
+	return ""
+}
+
 // PlaceGiftWithBodyWithResponse performs a POST /gifts (the `PlaceGift` operationId) request,
 // with any type of body and a specified content type.
 //
@@ -944,6 +1094,28 @@ func (c *ClientWithResponses) PayWithResponse(ctx context.Context, body PayJSONR
 		return nil, err
 	}
 	return ParsePayResponse(rsp)
+}
+
+// ReorderWithBodyWithResponse performs a POST /reorders (the `Reorder` operationId) request,
+// with any type of body and a specified content type.
+//
+// Returns a wrapper object for the known response body format(s).
+func (c *ClientWithResponses) ReorderWithBodyWithResponse(ctx context.Context, params *ReorderParams, contentType string, body io.Reader, reqEditors ...RequestEditorFn) (*ReorderResponse, error) {
+	rsp, err := c.ReorderWithBody(ctx, params, contentType, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseReorderResponse(rsp)
+}
+
+// ReorderWithResponse performs a POST /reorders (the `Reorder` operationId) request.
+// Takes a body of the `application/json` content type, and returns a wrapper object for the known response body format(s).
+func (c *ClientWithResponses) ReorderWithResponse(ctx context.Context, params *ReorderParams, body ReorderJSONRequestBody, reqEditors ...RequestEditorFn) (*ReorderResponse, error) {
+	rsp, err := c.Reorder(ctx, params, body, reqEditors...)
+	if err != nil {
+		return nil, err
+	}
+	return ParseReorderResponse(rsp)
 }
 
 // ParsePlaceGiftResponse parses an HTTP response from a PlaceGiftWithResponse call
@@ -1076,6 +1248,32 @@ func ParsePayResponse(rsp *http.Response) (*PayResponse, error) {
 	return response, nil
 }
 
+// ParseReorderResponse parses an HTTP response from a ReorderWithResponse call
+func ParseReorderResponse(rsp *http.Response) (*ReorderResponse, error) {
+	bodyBytes, err := io.ReadAll(rsp.Body)
+	defer func() { _ = rsp.Body.Close() }()
+	if err != nil {
+		return nil, err
+	}
+
+	response := &ReorderResponse{
+		Body:         bodyBytes,
+		HTTPResponse: rsp,
+	}
+
+	switch {
+	case strings.Contains(rsp.Header.Get("Content-Type"), "json") && rsp.StatusCode == 201:
+		var dest Order
+		if err := runtime.JSONUnmarshal(bodyBytes, &dest); err != nil {
+			return nil, err
+		}
+		response.JSON201 = &dest
+
+	}
+
+	return response, nil
+}
+
 // ServerInterface represents all server handlers.
 type ServerInterface interface {
 
@@ -1093,6 +1291,9 @@ type ServerInterface interface {
 
 	// (POST /payments)
 	Pay(w http.ResponseWriter, r *http.Request)
+
+	// (POST /reorders)
+	Reorder(w http.ResponseWriter, r *http.Request, params ReorderParams)
 }
 
 // ServerInterfaceWrapper converts contexts to parameters.
@@ -1208,6 +1409,47 @@ func (siw *ServerInterfaceWrapper) Pay(w http.ResponseWriter, r *http.Request) {
 
 	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		siw.Handler.Pay(w, r)
+	}))
+
+	for _, middleware := range siw.HandlerMiddlewares {
+		handler = middleware(handler)
+	}
+
+	handler.ServeHTTP(w, r)
+}
+
+// Reorder operation middleware
+func (siw *ServerInterfaceWrapper) Reorder(w http.ResponseWriter, r *http.Request) {
+
+	var err error
+	_ = err
+
+	// Parameter object where we will unmarshal all parameters from the context
+	var params ReorderParams
+
+	headers := r.Header
+
+	// ------------- Optional header parameter "Basket" -------------
+	if valueList, found := headers[http.CanonicalHeaderKey("Basket")]; found {
+		var Basket int
+		n := len(valueList)
+		if n != 1 {
+			siw.ErrorHandlerFunc(w, r, &TooManyValuesForParamError{ParamName: "Basket", Count: n})
+			return
+		}
+
+		err = runtime.BindStyledParameterWithOptions("simple", "Basket", valueList[0], &Basket, runtime.BindStyledParameterOptions{ParamLocation: runtime.ParamLocationHeader, Explode: false, Required: false, Type: "integer", Format: ""})
+		if err != nil {
+			siw.ErrorHandlerFunc(w, r, &InvalidParamFormatError{ParamName: "Basket", Err: err})
+			return
+		}
+
+		params.Basket = &Basket
+
+	}
+
+	handler := http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		siw.Handler.Reorder(w, r, params)
 	}))
 
 	for _, middleware := range siw.HandlerMiddlewares {
@@ -1342,6 +1584,7 @@ func HandlerWithOptions(si ServerInterface, options StdHTTPServerOptions) http.H
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/orders/import", wrapper.ImportOrder)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/gifts", wrapper.PlaceGift)
 	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/payments", wrapper.Pay)
+	m.HandleFunc(http.MethodPost+" "+options.BaseURL+"/reorders", wrapper.Reorder)
 
 	return m
 }

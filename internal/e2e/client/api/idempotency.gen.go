@@ -50,6 +50,7 @@ type idempotentServer struct {
 	opAmendOrder *idemgen.Operation
 	opPlaceGift  *idemgen.Operation
 	opPay        *idemgen.Operation
+	opReorder    *idemgen.Operation
 }
 
 func newIdempotentServer(next ServerInterface, guard *idempotency.Guard, subject func(*http.Request) string) *idempotentServer {
@@ -88,6 +89,15 @@ func newIdempotentServer(next ServerInterface, guard *idempotency.Guard, subject
 			KeyBody:      "/idempotency_key",
 			ReplayHeader: "Request-Replayed",
 		}),
+		opReorder: idemgen.NewOperation(guard, idempotency.Policy{
+			Operation: "POST /reorders",
+			TTL:       24 * time.Hour,
+			KeyParts: []idempotency.KeyPart{
+				{Header: "Basket"},
+				{Body: "/item"},
+			},
+			ReplayHeader: "Request-Replayed",
+		}),
 	}
 }
 
@@ -116,6 +126,13 @@ func (s *idempotentServer) PlaceGift(w http.ResponseWriter, r *http.Request, par
 func (s *idempotentServer) Pay(w http.ResponseWriter, r *http.Request) {
 	s.serve(s.opPay, w, r, func(w http.ResponseWriter, r *http.Request) {
 		s.idempotentNext.Pay(w, r)
+	})
+}
+
+// Reorder guards POST /reorders. Policy: optional, 24h, key: [{header: Basket}, {body: /item}].
+func (s *idempotentServer) Reorder(w http.ResponseWriter, r *http.Request, params ReorderParams) {
+	s.serve(s.opReorder, w, r, func(w http.ResponseWriter, r *http.Request) {
+		s.idempotentNext.Reorder(w, r, params)
 	})
 }
 
@@ -170,6 +187,15 @@ func NewIdempotentClient(server string, retry idempotency.Retry, opts ...ClientO
 			KeyBody:      "/idempotency_key",
 			ReplayHeader: "Request-Replayed",
 		},
+		{
+			Operation: "POST /reorders",
+			TTL:       24 * time.Hour,
+			KeyParts: []idempotency.KeyPart{
+				{Header: "Basket"},
+				{Body: "/item"},
+			},
+			ReplayHeader: "Request-Replayed",
+		},
 	}
 	unguarded := []string{
 		"POST /orders/import",
@@ -212,6 +238,15 @@ func IdempotentPolicies() []idempotency.Policy {
 			Required:     true,
 			TTL:          24 * time.Hour,
 			KeyBody:      "/idempotency_key",
+			ReplayHeader: "Request-Replayed",
+		},
+		{
+			Operation: "POST /reorders",
+			TTL:       24 * time.Hour,
+			KeyParts: []idempotency.KeyPart{
+				{Header: "Basket"},
+				{Body: "/item"},
+			},
 			ReplayHeader: "Request-Replayed",
 		},
 	}

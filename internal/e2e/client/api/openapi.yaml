@@ -50,6 +50,15 @@ paths:
             schema: {$ref: '#/components/schemas/Payment'}
       responses:
         '201': {$ref: '#/components/responses/Order'}
+  /reorders:
+    post:
+      operationId: reorder
+      x-idempotent: {key: [{header: Basket}, {body: /item}]}
+      parameters:
+        - {name: Basket, in: header, schema: {type: integer}}
+      requestBody: {$ref: '#/components/requestBodies/OrderBody'}
+      responses:
+        '201': {$ref: '#/components/responses/Order'}
 
 components:
   requestBodies:
