@@ -37,11 +37,12 @@ func benchmarkPublish(b *testing.B, files folder, root string) {
 	}
 }
 
-// BenchmarkGrowth publishes the largest public documents, as they are and at ten times their size.
+// BenchmarkGrowth publishes the largest public documents of each dialect, as they are and at ten times their size.
 func BenchmarkGrowth(b *testing.B) {
 	documents := corpus(b)
 	slices.SortFunc(documents, func(a, b corpusDocument) int { return len(b.files[b.root]) - len(a.files[a.root]) })
-	for _, d := range documents[:3] {
+	swagger := slices.DeleteFunc(slices.Clone(documents), func(d corpusDocument) bool { return !d.isSwagger() })
+	for _, d := range slices.Concat(documents[:3], swagger[:2]) {
 		for _, times := range []int{1, 10} {
 			b.Run(fmt.Sprintf("%s/x%d", d.root, times), func(b *testing.B) {
 				benchmarkPublish(b, folder{d.root: multiply(b, d, times)}, d.root)
@@ -50,39 +51,46 @@ func BenchmarkGrowth(b *testing.B) {
 	}
 }
 
+// renamed returns a copy of a value, with a suffix on its operationIds and its $refs to shared schemas.
+func renamed(v any, suffix string) any {
+	if list, ok := v.([]any); ok {
+		list = slices.Clone(list)
+		for i := range list {
+			list[i] = renamed(list[i], suffix)
+		}
+		return list
+	}
+	if entries(v) == nil {
+		return v
+	}
+	result := object{}
+	for key, value := range entries(v) {
+		result[key] = renamed(value, suffix)
+		if s, ok := value.(string); ok && (key == "operationId" || strings.HasPrefix(s, "#/components/schemas/") || strings.HasPrefix(s, "#/definitions/")) {
+			result[key] = s + suffix
+		}
+	}
+	return result
+}
+
 // multiply returns a document with its paths and schemas repeated under new names.
 func multiply(b *testing.B, d corpusDocument, times int) string {
 	root := newReader(b, d.files).file(d.root)
-	var rename func(v any, suffix string) any
-	rename = func(v any, suffix string) any {
-		if list, ok := v.([]any); ok {
-			list = slices.Clone(list)
-			for i := range list {
-				list[i] = rename(list[i], suffix)
-			}
-			return list
+	schemas := func(document object) object {
+		if d.isSwagger() {
+			return asObject(document["definitions"])
 		}
-		if entries(v) == nil {
-			return v
-		}
-		renamed := object{}
-		for key, value := range entries(v) {
-			renamed[key] = rename(value, suffix)
-			if s, ok := value.(string); ok && (key == "operationId" || strings.HasPrefix(s, "#/components/schemas/")) {
-				renamed[key] = s + suffix
-			}
-		}
-		return renamed
+		return asObject(asObject(document["components"])["schemas"])
 	}
-	result := asObject(rename(root, ""))
+	result := asObject(renamed(root, ""))
 	for i := 1; i < times; i++ {
 		suffix := fmt.Sprint("Copy", i)
-		again := asObject(rename(root, suffix))
+		again := asObject(renamed(root, suffix))
 		for path, item := range asObject(again["paths"]) {
 			asObject(result["paths"])["/"+suffix+path] = item
 		}
-		for name, schema := range asObject(asObject(again["components"])["schemas"]) {
-			asObject(asObject(result["components"])["schemas"])[name+suffix] = schema
+		for name, schema := range schemas(again) {
+			schemas(result)[name+suffix] = schema
 		}
 	}
 	text, err := yaml.Dump(result)
@@ -104,5 +112,7 @@ func BenchmarkOperations(b *testing.B) {
 		}
 		text := `{"openapi":"3.0.3","info":{"title":"Library","version":"2"},"x-idempotent":true,"paths":{` + strings.Join(paths, ",") + "}}"
 		b.Run(fmt.Sprint(count), func(b *testing.B) { benchmarkPublish(b, folder{"api.json": text}, "api.json") })
+		swagger := strings.Replace(text, `"openapi":"3.0.3"`, `"swagger":"2.0"`, 1)
+		b.Run(fmt.Sprint("swagger/", count), func(b *testing.B) { benchmarkPublish(b, folder{"api.json": swagger}, "api.json") })
 	}
 }

@@ -21,6 +21,10 @@ type corpusDocument struct {
 
 var versionKey = regexp.MustCompile(`(?m)^(openapi|swagger):|"openapi" *: *"3|"swagger" *: *"2`)
 
+func (d corpusDocument) isSwagger() bool {
+	return strings.Contains(versionKey.FindString(d.files[d.root]), "swagger")
+}
+
 // inFull returns a document, which has no defaults, with publish: full.
 func inFull(files folder, root string) folder {
 	text := files[root]

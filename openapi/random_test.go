@@ -22,8 +22,14 @@ func TestRandomDocuments(t *testing.T) {
 		}
 	}
 	t.Parallel()
+	for name, swagger := range map[string]bool{"OpenAPI 3": false, "Swagger 2.0": true} {
+		t.Run(name, func(t *testing.T) { checkRandomDocuments(t, swagger) })
+	}
+}
+
+func checkRandomDocuments(t *testing.T, swagger bool) {
 	rapid.Check(t, func(t *rapid.T) {
-		a := &author{dice: dice{t}, made: map[string][]*value{}, files: folder{}}
+		a := &author{dice: dice{t}, swagger: swagger, made: map[string][]*value{}, files: folder{}}
 		a.files[root] = write(a.dice, a.document())
 		for name, text := range a.files {
 			t.Logf("%s:\n%s", name, text)
@@ -69,9 +75,10 @@ func (v *value) set(key string, child *value) *value {
 // An author makes up a document whose parts are shared in every way that YAML and OpenAPI allow.
 type author struct {
 	dice
-	made   map[string][]*value // by kind, for use again
-	shared value               // x-shared: the targets of $refs
-	files  folder
+	swagger bool
+	made    map[string][]*value // by kind, for use again
+	shared  value               // x-shared: the targets of $refs
+	files   folder
 }
 
 // part returns a new part, an earlier one of its kind, or a $ref to one.
@@ -115,6 +122,14 @@ func (a *author) shuffled(v *value) *value {
 	return v
 }
 
+// typed makes a parameter or a header a string.
+func (a *author) typed(v *value) *value {
+	if a.swagger {
+		return v.set("type", text("string"))
+	}
+	return v.set("schema", new(value).set("type", text("string")))
+}
+
 func (a *author) parameters() *value {
 	if a.oneIn(8) {
 		return literal("null")
@@ -125,9 +140,8 @@ func (a *author) parameters() *value {
 		if i == 0 && a.oneIn(4) {
 			name, in = pick(a.dice, "Idempotency-Key", "idempotency-key"), "header"
 		}
-		list.values = append(list.values, new(value).set("name", text(name)).set("in", text(in)).
-			set("required", literal(pick(a.dice, "false", "true"))).
-			set("schema", new(value).set("type", text("string"))).set("description", a.prose()))
+		list.values = append(list.values, a.typed(new(value).set("name", text(name)).set("in", text(in)).
+			set("required", literal(pick(a.dice, "false", "true")))).set("description", a.prose()))
 	}
 	return list
 }
@@ -149,7 +163,11 @@ func (a *author) response() *value {
 	response := new(value).set("description", a.prose())
 	if a.oneIn(3) {
 		media := new(value).set("schema", new(value).set("maxLength", literal("12")).set("description", a.prose()))
-		response.set("content", new(value).set(pick(a.dice, "text/plain", "application/problem+json"), media))
+		if a.swagger {
+			response.set("schema", media.values[0])
+		} else {
+			response.set("content", new(value).set(pick(a.dice, "text/plain", "application/problem+json"), media))
+		}
 	}
 	if a.oneIn(3) {
 		response.set("headers", a.headers())
@@ -166,7 +184,7 @@ func (a *author) headers() *value {
 	}
 	headers := new(value)
 	if !a.oneIn(4) {
-		headers.set(pick(a.dice, "Location", "ETag", "idempotent-replayed"), new(value).set("schema", new(value).set("type", text("string"))))
+		headers.set(pick(a.dice, "Location", "ETag", "idempotent-replayed"), a.typed(new(value)))
 	}
 	a.made["headers"] = append(a.made["headers"], headers)
 	return headers
@@ -206,7 +224,7 @@ func (a *author) pathItem() *value {
 
 // elsewhere returns a $ref to a path item in a file of its own, which another author writes.
 func (a *author) elsewhere() *value {
-	other := &author{dice: a.dice, made: map[string][]*value{}}
+	other := &author{dice: a.dice, swagger: a.swagger, made: map[string][]*value{}}
 	name := fmt.Sprintf("paths/%d.yaml", len(a.files))
 	item := other.pathItem()
 	a.files[name] = write(a.dice, a.shuffled(new(value).set("item", item).set("x-shared", &other.shared)))
@@ -228,11 +246,19 @@ func (a *author) document() *value {
 		}
 		paths.set(fmt.Sprint("/p", i), item)
 	}
-	top := a.annotate(new(value), 2).set("openapi", text("3.1.0")).set("paths", paths).set("x-shared", &a.shared).
+	top := a.annotate(new(value), 2).set("paths", paths).set("x-shared", &a.shared).
 		set("info", new(value).set("version", text("2")).set("title", text("Library")).set("description", a.prose()))
-	if a.oneIn(2) {
-		schemas := pick(a.dice, new(value).set("Book", new(value).set("description", a.prose())), new(value), literal("null"))
-		top.set("components", pick(a.dice, new(value).set("schemas", schemas), new(value), literal("null")))
+	schemas := pick(a.dice, new(value).set("Book", new(value).set("description", a.prose())), new(value), literal("null"))
+	if a.swagger {
+		top.set("swagger", pick(a.dice, text("2.0"), literal("2.0")))
+		if a.oneIn(2) {
+			top.set("definitions", schemas)
+		}
+	} else {
+		top.set("openapi", text("3.1.0"))
+		if a.oneIn(2) {
+			top.set("components", pick(a.dice, new(value).set("schemas", schemas), new(value), literal("null")))
+		}
 	}
 	if a.oneIn(2) {
 		top.set("x-idempotent-defaults", new(value).set("publish", text("full")))
