@@ -185,7 +185,7 @@ func unindent(code []byte) string {
 }
 
 // compiledTestdata holds Go files that "go test ./..." skips, but that a test builds.
-var compiledTestdata = []string{"testdata/golden/", "internal/e2e/release/testdata/service/"}
+var compiledTestdata = []string{"testdata/golden/", "internal/e2e/release/testdata/service/", "internal/e2e/release/testdata/older/"}
 
 func compiled(file string, source []byte) bool {
 	builtByTest := slices.ContainsFunc(compiledTestdata, func(folder string) bool { return strings.HasPrefix(file, folder) })
