@@ -16,6 +16,7 @@ var layers = [][]string{
 	{"attempt", "moving"},
 	{"exchange"},
 	{"nethttp", "fasthttp"},
+	{"huma"},
 }
 
 func TestPackagesImportOnlyThoseBelowThem(t *testing.T) {

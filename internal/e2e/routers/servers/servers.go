@@ -21,3 +21,4 @@ package servers
 //go:generate go tool idemgen -generate code -router echo5 -package routes -o routes/echo5/idempotency.gen.go openapi.yaml
 //go:generate go tool idemgen -generate code -router fiber2 -package routes -o routes/fiber2/idempotency.gen.go openapi.yaml
 //go:generate go tool idemgen -generate code -router fiber3 -package routes -o routes/fiber3/idempotency.gen.go openapi.yaml
+//go:generate go tool idemgen -generate code -router huma -package routes -o routes/huma/idempotency.gen.go openapi.yaml
