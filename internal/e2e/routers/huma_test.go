@@ -43,7 +43,7 @@ func init() {
 				failIf(writeGin(c, s.handleHTTP(c, c.Request)))
 			})
 			return s.wrapHTTP(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				engine.ServeHTTP(hijackable{w.(*counting)}, r)
+				engine.ServeHTTP(hijackable{w}, r)
 			}))
 		}}),
 		byHand(router{name: "humaecho", build: func(s *service) app {
@@ -57,11 +57,14 @@ func init() {
 		}}))
 }
 
-// hijackable has the method that gin does not look for behind Unwrap.
-type hijackable struct{ *counting }
+// hijackable has the methods that gin does not look for behind Unwrap.
+type hijackable struct{ http.ResponseWriter }
+
+func (w hijackable) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w hijackable) Flush()                      { w.ResponseWriter.(http.Flusher).Flush() }
 
 func (w hijackable) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	return http.NewResponseController(w.counting).Hijack()
+	return http.NewResponseController(w.ResponseWriter).Hijack()
 }
 
 // failIf ends a handler as a returned error would, for which huma.Context has no place.
