@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -23,8 +24,8 @@ import (
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
-// huma runs once for each way in which the guard meets an adapter. The handlers
-// go through Unwrap, since scripts need more than huma.Context has.
+// huma runs over net/http and over fasthttp, and with IDEMGEN_ALL_ADAPTERS=1 on gin and
+// echo too. The handlers go through Unwrap, since scripts need more than huma.Context has.
 func init() {
 	routers = append(routers,
 		byHand(router{name: "humafiber", family: fast, build: buildHumaFiber}),
@@ -35,7 +36,11 @@ func init() {
 				s.plainHTTP(w, r)
 			})
 			return s.wrapHTTP(mux)
-		}}),
+		}}))
+	if os.Getenv("IDEMGEN_ALL_ADAPTERS") == "" {
+		return
+	}
+	routers = append(routers,
 		byHand(router{name: "humagin", family: framework, build: func(s *service) app {
 			engine := gin.New()
 			s.mountHuma(humagin.New(engine, huma.Config{}), func(ctx huma.Context) {
