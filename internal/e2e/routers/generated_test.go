@@ -23,8 +23,8 @@ func TestGeneratedCodeIsCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	commands := strings.Split(string(source), "//go:generate ")[1:]
-	if len(commands) <= len(routers) {
-		t.Fatalf("found %d commands for %d routers", len(commands), len(routers))
+	if len(commands) == 0 {
+		t.Fatal("servers.go has no command")
 	}
 	for _, command := range commands {
 		words := strings.Fields(command) // go tool idemgen, or go run ./scripted

@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -24,8 +23,8 @@ import (
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
-// huma runs over net/http and over fasthttp, and with IDEMGEN_ALL_ADAPTERS=1 on gin and
-// echo too. The handlers go through Unwrap, since scripts need more than huma.Context has.
+// huma runs over net/http, fasthttp, gin and echo. The handlers go through Unwrap, since
+// scripts need more than huma.Context has.
 func init() {
 	routers = append(routers,
 		byHand(router{name: "humafiber", family: fast, build: buildHumaFiber}),
@@ -36,11 +35,7 @@ func init() {
 				s.plainHTTP(w, r)
 			})
 			return s.wrapHTTP(mux)
-		}}))
-	if os.Getenv("IDEMGEN_ALL_ADAPTERS") == "" {
-		return
-	}
-	routers = append(routers,
+		}}),
 		byHand(router{name: "humagin", family: framework, build: func(s *service) app {
 			engine := gin.New()
 			s.mountHuma(humagin.New(engine, huma.Config{}), func(ctx huma.Context) {
