@@ -57,7 +57,11 @@ func (r *reading) checkKeyPointer(rt *route, pointer *tree.Node, body requestBod
 	demanded := true
 	for _, schema := range body.schemas() {
 		found := r.checkPointer(rt, "key", pointer, schema)
-		if found.declared && !found.scalar {
+		switch several := len(rt.policy.KeyParts) > 0; {
+		case !found.declared, found.scalar, several && found.boolean:
+		case several:
+			r.failf(pointer, "key.body %s is not a string, an integer or a boolean in the request body of %s; point at the part itself", quote(pointer.Value), rt)
+		default:
 			r.failf(pointer, "key.body %s is neither a string nor an integer in the request body of %s; point at the key itself", quote(pointer.Value), rt)
 		}
 		demand, demanded = cmp.Or(demand, found.first), demanded && found.required()
@@ -132,6 +136,7 @@ func (r *reading) checkPointer(rt *route, field string, pointer *tree.Node, sche
 type lookup struct {
 	declared bool // it leads to a property, or into a part that may hold anything
 	scalar   bool // what it leads to may be a key
+	boolean  bool // it may be a boolean, as a part of a key may
 
 	closed bool     // the schema says what it may hold
 	depth  int      // the last token that found no property
@@ -151,7 +156,7 @@ func (l lookup) and(m lookup) lookup {
 		l.names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.names, m.names))))
 	}
 	l.declared, l.scalar, l.closed = l.declared || m.declared, l.scalar || m.scalar, l.closed || m.closed
-	l.first, l.rest = cmp.Or(l.first, m.first), l.rest || m.rest
+	l.boolean, l.first, l.rest = l.boolean || m.boolean, cmp.Or(l.first, m.first), l.rest || m.rest
 	return l
 }
 
@@ -236,6 +241,7 @@ func (s search) own(schema place, depth int) (found lookup) {
 	}
 	if depth == len(s.tokens)-1 {
 		found.declared, found.scalar = true, mayBe(s.files.object(member), "string", "integer", "number")
+		found.boolean = mayBe(s.files.object(member), "boolean")
 		return found
 	}
 	below := s.in(member, depth+1)

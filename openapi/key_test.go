@@ -28,7 +28,7 @@ func TestAKeyMayHaveSeveralParts(t *testing.T) {
 }
 
 func TestEachPartOfAKeyIsCheckedAndCountsTowardsRequired(t *testing.T) {
-	const json = "{application/json: {schema: {required: [token, kind], properties: {token: {}, kind: {}, note: {}, items: {type: array, items: {$ref: '#/x-keyed'}}}}}}"
+	const json = "{application/json: {schema: {required: [token, kind], properties: {token: {}, kind: {}, note: {}, paid: {type: boolean}, items: {type: array, items: {$ref: '#/x-keyed'}}}}}}"
 	for _, c := range []struct{ annotation, parameters, want string }{
 		{"{key: []}", "", "6:22: key does not say which part"},
 		{"{key: [A, {header: B}]}", "", "6:28: key does not say which part"},
@@ -37,11 +37,13 @@ func TestEachPartOfAKeyIsCheckedAndCountsTowardsRequired(t *testing.T) {
 		{"{key: [{body: /note/a}, {body: /note}]}", "", `overlaps with "/note/a"`},
 		{"{key: [{header: A}, {header: Cookie}]}", "", "a meaning of its own"},
 		{"{key: [{body: /token}, {body: /kidn}]}", "", "the nearest property is /kind"},
-		{"{key: [{header: A}, {body: /items}]}", "", "neither a string nor an integer"},
+		{"{key: [{header: A}, {body: /items}]}", "", "is not a string, an integer or a boolean"},
+		{"{key: [{body: /paid}]}", "", "neither a string nor an integer"},
 		{"{key: [{header: A}, {query: b}], ignore: {query: [b]}}", "", `covers the key, "b"`},
 		{"{key: [{header: A}, {body: /items/0/token}], ignore: {body: [/items]}}", "", `covers the key, "/items/0/token"`},
 
 		{"{key: [{header: A}, {query: A}]}", "", "optional"},
+		{"{key: [{body: /token}, {body: /paid}]}", "", "optional"},
 		{"{key: [{body: /token}, {body: /kind}]}", "", "required"},
 		{"{key: [{body: /token}, {body: /items/0/token}]}", "", "optional"},
 		{"{key: [{body: /token}, {body: /note}], required: true}", "", "required"},
