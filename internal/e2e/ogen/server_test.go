@@ -319,8 +319,8 @@ func TestManualsSetUpPassesVerify(t *testing.T) {
 	check(t, err)
 	idemtest.Verify(t, server, api.IdempotentPolicies(),
 		call{}.request(), call{route: "DELETE /orders/1"}.request(), call{route: "POST /labels", media: bytesType}.request(),
-		photo("tea").request(), call{route: "POST /reports"}.request())
-	if want := 2*5 + 1; answered != want {
+		photo("tea").request(), call{route: "POST /reports"}.request(), call{route: "POST /returns"}.request())
+	if want := 2*6 + 1; answered != want {
 		t.Errorf("the guard answered %d times, want %d", answered, want)
 	}
 }
@@ -347,6 +347,7 @@ func TestPreflightAllowsTheKeysHeader(t *testing.T) {
 			"POST /orders":     "Authorization,Content-Type,Idempotency-Key",
 			"DELETE /orders/1": "Authorization,Idempotency-Key",
 			"GET /orders/1":    "Authorization",
+			"POST /returns":    "Authorization,X-Shop,X-Return",
 		} {
 			method, path, _ := strings.Cut(route, " ")
 			r, w := httptest.NewRequest(http.MethodOptions, path, nil), httptest.NewRecorder()

@@ -123,6 +123,11 @@ func (s *shop) CancelOrder(context.Context, api.CancelOrderParams) error {
 	return nil
 }
 
+func (s *shop) CreateReturn(context.Context, api.CreateReturnParams) error {
+	s.runs.Add(1)
+	return nil
+}
+
 type label struct {
 	io.Reader
 	closed *atomic.Int64

@@ -102,13 +102,28 @@ func NewIdempotentServer(h Handler, rh RawHandler, sec SecurityHandler, guard *i
 			}),
 			header: "Idempotency-Key",
 		},
+		// POST /returns. Policy: optional, 24h, key: [{header: X-Shop}, {header:
+		// X-Return}].
+		CreateReturnOperation: {
+			Operation: idemgen.NewOperation(guard, idempotency.Policy{
+				Operation: "POST /returns",
+				TTL:       24 * time.Hour,
+				KeyParts: []idempotency.KeyPart{
+					{Header: "X-Shop"},
+					{Header: "X-Return"},
+				},
+				NoBody: true,
+			}),
+			header:  "X-Shop,X-Return",
+			encoder: idempotentEncoder(encodeCreateReturnResponse),
+		},
 	}
 	return s, nil
 }
 
 type idempotentOperation struct {
 	*idemgen.Operation
-	header  string                                             // of the key, if it is in one
+	header  string                                             // those that the key is in, with commas between them
 	encoder func(response any) func(http.ResponseWriter) error // nil for a raw response
 }
 
@@ -138,7 +153,7 @@ func (s *IdempotentServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// idempotentPreflight adds a key's header to those that ogen allows a browser to send.
+// idempotentPreflight adds a key's headers to those that ogen allows a browser to send.
 type idempotentPreflight struct {
 	http.ResponseWriter
 	header string
@@ -147,8 +162,11 @@ type idempotentPreflight struct {
 func (w idempotentPreflight) allow() {
 	const name = "Access-Control-Allow-Headers"
 	allowed := strings.FieldsFunc(strings.Join(w.Header().Values(name), ","), func(r rune) bool { return r == ',' || r == ' ' })
-	if !slices.ContainsFunc(allowed, func(header string) bool { return strings.EqualFold(header, w.header) }) {
-		w.Header().Set(name, strings.Join(append(allowed, w.header), ","))
+	for _, own := range strings.Split(w.header, ",") {
+		if !slices.ContainsFunc(allowed, func(header string) bool { return strings.EqualFold(header, own) }) {
+			allowed = append(allowed, own)
+			w.Header().Set(name, strings.Join(allowed, ","))
+		}
 	}
 }
 
@@ -232,6 +250,12 @@ func IdempotentAddPhotoResponse(response int) func(http.ResponseWriter) error {
 	return idempotentEncoder(encodeAddPhotoResponse)(response)
 }
 
+// IdempotentCreateReturnResponse returns the function that writes the response
+// of POST /returns, for a store's CompleteTx.
+func IdempotentCreateReturnResponse() func(http.ResponseWriter) error {
+	return idempotentEncoder(encodeCreateReturnResponse)(nil)
+}
+
 // IdempotentErrorResponse returns the function that writes an error of the
 // document's own type, for a store's CompleteTx.
 func IdempotentErrorResponse(response *ErrorStatusCode) func(http.ResponseWriter) error {
@@ -285,6 +309,14 @@ func NewIdempotentDoer(server string, retry idempotency.Retry, next idempotency.
 			Operation: "POST /reports",
 			TTL:       24 * time.Hour,
 		},
+		{
+			Operation: "POST /returns",
+			TTL:       24 * time.Hour,
+			KeyParts: []idempotency.KeyPart{
+				{Header: "X-Shop"},
+				{Header: "X-Return"},
+			},
+		},
 	}
 	unguarded := []string{}
 	return retry.Wrap(next, server, guarded, unguarded)
@@ -298,6 +330,7 @@ type IdempotentRoutes struct {
 	opPrintLabel   func(http.Handler) http.Handler
 	opAddPhoto     func(http.Handler) http.Handler
 	opCreateReport func(http.Handler) http.Handler
+	opCreateReturn func(http.Handler) http.Handler
 }
 
 // NewIdempotentRoutes returns the middleware of the guarded operations.
@@ -337,6 +370,15 @@ func NewIdempotentRoutes(guard *idempotency.Guard, subject func(*http.Request) s
 			TTL:       24 * time.Hour,
 			NoBody:    true,
 		}, subject),
+		opCreateReturn: guard.Middleware(idempotency.Policy{
+			Operation: "POST /returns",
+			TTL:       24 * time.Hour,
+			KeyParts: []idempotency.KeyPart{
+				{Header: "X-Shop"},
+				{Header: "X-Return"},
+			},
+			NoBody: true,
+		}, subject),
 	}
 }
 
@@ -363,6 +405,12 @@ func (s *IdempotentRoutes) AddPhoto(next http.Handler) http.Handler {
 // CreateReport guards next as POST /reports. Policy: optional, 24h.
 func (s *IdempotentRoutes) CreateReport(next http.Handler) http.Handler {
 	return s.wrap(s.opCreateReport, next)
+}
+
+// CreateReturn guards next as POST /returns. Policy: optional, 24h, key: [{header:
+// X-Shop}, {header: X-Return}].
+func (s *IdempotentRoutes) CreateReturn(next http.Handler) http.Handler {
+	return s.wrap(s.opCreateReturn, next)
 }
 
 func (*IdempotentRoutes) wrap(middleware func(http.Handler) http.Handler, next http.Handler) http.Handler {
@@ -398,6 +446,15 @@ func IdempotentPolicies() []idempotency.Policy {
 			Operation: "POST /reports",
 			TTL:       24 * time.Hour,
 			NoBody:    true,
+		},
+		{
+			Operation: "POST /returns",
+			TTL:       24 * time.Hour,
+			KeyParts: []idempotency.KeyPart{
+				{Header: "X-Shop"},
+				{Header: "X-Return"},
+			},
+			NoBody: true,
 		},
 	}
 }

@@ -10,6 +10,7 @@ const (
 	CancelOrderOperation  OperationName = "CancelOrder"
 	CreateOrderOperation  OperationName = "CreateOrder"
 	CreateReportOperation OperationName = "CreateReport"
+	CreateReturnOperation OperationName = "CreateReturn"
 	GetOrderOperation     OperationName = "GetOrder"
 	PrintLabelOperation   OperationName = "PrintLabel"
 )

@@ -79,6 +79,68 @@ func decodeCancelOrderParams(args [1]string, argsEscaped bool, r *http.Request) 
 	return params, nil
 }
 
+// CreateReturnParams is parameters of createReturn operation.
+type CreateReturnParams struct {
+	XShop OptString `json:",omitempty,omitzero"`
+}
+
+func unpackCreateReturnParams(packed middleware.Parameters) (params CreateReturnParams) {
+	{
+		key := middleware.ParameterKey{
+			Name: "X-Shop",
+			In:   "header",
+		}
+		if v, ok := packed[key]; ok {
+			params.XShop = v.(OptString)
+		}
+	}
+	return params
+}
+
+func decodeCreateReturnParams(args [0]string, argsEscaped bool, r *http.Request) (params CreateReturnParams, _ error) {
+	h := uri.NewHeaderDecoder(r.Header)
+	// Decode header: X-Shop.
+	if err := func() error {
+		cfg := uri.HeaderParameterDecodingConfig{
+			Name:    "X-Shop",
+			Explode: false,
+		}
+		if err := h.HasParam(cfg); err == nil {
+			if err := h.DecodeParam(cfg, func(d uri.Decoder) error {
+				var paramsDotXShopVal string
+				if err := func() error {
+					val, err := d.DecodeValue()
+					if err != nil {
+						return err
+					}
+
+					c, err := conv.ToString(val)
+					if err != nil {
+						return err
+					}
+
+					paramsDotXShopVal = c
+					return nil
+				}(); err != nil {
+					return err
+				}
+				params.XShop.SetTo(paramsDotXShopVal)
+				return nil
+			}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}(); err != nil {
+		return params, &ogenerrors.DecodeParamError{
+			Name: "X-Shop",
+			In:   "header",
+			Err:  err,
+		}
+	}
+	return params, nil
+}
+
 // GetOrderParams is parameters of getOrder operation.
 type GetOrderParams struct {
 	ID string

@@ -87,6 +87,12 @@ func encodeCreateReportResponse(response CreateReportRes, w http.ResponseWriter,
 	}
 }
 
+func encodeCreateReturnResponse(response *CreateReturnNoContent, w http.ResponseWriter, span trace.Span) error {
+	w.WriteHeader(204)
+
+	return nil
+}
+
 func encodeGetOrderResponse(response *Order, w http.ResponseWriter, span trace.Span) error {
 	w.Header().Set("Content-Type", "application/json; charset=utf-8")
 	w.WriteHeader(200)

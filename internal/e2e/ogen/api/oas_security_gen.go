@@ -38,6 +38,7 @@ var operationRolesBearer = map[string][]string{
 	CancelOrderOperation:  []string{},
 	CreateOrderOperation:  []string{},
 	CreateReportOperation: []string{},
+	CreateReturnOperation: []string{},
 	GetOrderOperation:     []string{},
 	PrintLabelOperation:   []string{},
 }

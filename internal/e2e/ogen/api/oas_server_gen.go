@@ -18,6 +18,10 @@ type Handler interface {
 	//
 	// POST /orders
 	CreateOrder(ctx context.Context, req *Order) (CreateOrderRes, error)
+	// CreateReturn implements createReturn operation.
+	//
+	// POST /returns
+	CreateReturn(ctx context.Context, params CreateReturnParams) error
 	// PrintLabel implements printLabel operation.
 	//
 	// POST /labels

@@ -43,6 +43,13 @@ func (UnimplementedHandler) CreateReport(ctx context.Context, w http.ResponseWri
 	return ht.ErrNotImplemented
 }
 
+// CreateReturn implements createReturn operation.
+//
+// POST /returns
+func (UnimplementedHandler) CreateReturn(ctx context.Context, params CreateReturnParams) error {
+	return ht.ErrNotImplemented
+}
+
 // GetOrder implements getOrder operation.
 //
 // GET /orders/{id}

@@ -317,6 +317,61 @@ paths:
                 $ref: "#/components/schemas/Error"
           x-idemgen: true
         default: *error
+  /returns:
+    post:
+      operationId: createReturn
+      x-idempotent:
+        key: [{header: X-Shop}, {header: X-Return}]
+      parameters:
+        - {name: X-Shop, in: header, schema: {type: string}}
+        - name: X-Return
+          in: header
+          required: false
+          description: A part of the unique key that makes this request safe to retry. The key is the combination of X-Shop and X-Return, and takes every part. For 24h after it completes, a retry with the same key gets the first response again, with the header Idempotent-Replayed set to true. A request with a key may also get 401 (the caller is unknown), 413 (the body is too large) or 503 (keys cannot be checked now).
+          schema:
+            type: string
+            minLength: 1
+            maxLength: 255
+            pattern: "^[!-~]([ -~]*[!-~])?$"
+          x-idemgen: true
+      responses:
+        "204": {description: It is taken back.}
+        "400":
+          description: The request is invalid. For example, its X-Shop header or X-Return header is malformed, or is required and missing.
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/IdempotencyProblem"
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          x-idemgen: true
+        "409":
+          description: A request with this combination of X-Shop and X-Return is still running, so retry after Retry-After. Without that header, it has run and its response cannot be replayed.
+          headers:
+            Retry-After:
+              description: Seconds to wait before a retry.
+              schema:
+                type: integer
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/IdempotencyProblem"
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          x-idemgen: true
+        "422":
+          description: This combination of X-Shop and X-Return was already used for a different request.
+          content:
+            application/problem+json:
+              schema:
+                $ref: "#/components/schemas/IdempotencyProblem"
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Error"
+          x-idemgen: true
+        default: *error
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer}

@@ -80,6 +80,16 @@ paths:
               x-ogen-raw-response: true
               schema: {type: object}
         default: *error
+  /returns:
+    post:
+      operationId: createReturn
+      x-idempotent:
+        key: [{header: X-Shop}, {header: X-Return}]
+      parameters:
+        - {name: X-Shop, in: header, schema: {type: string}}
+      responses:
+        "204": {description: It is taken back.}
+        default: *error
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer}

@@ -134,7 +134,7 @@ func NewIdempotentServer(h Handler, guard *idempotency.Guard, subject func(conte
 
 type idempotentOperation struct {
 	*idemgen.Operation
-	header  string                                             // of the key, if it is in one
+	header  string                                             // those that the key is in, with commas between them
 	encoder func(response any) func(http.ResponseWriter) error // nil for a raw response
 }
 
@@ -164,7 +164,7 @@ func (s *IdempotentServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// idempotentPreflight adds a key's header to those that ogen allows a browser to send.
+// idempotentPreflight adds a key's headers to those that ogen allows a browser to send.
 type idempotentPreflight struct {
 	http.ResponseWriter
 	header string
@@ -173,8 +173,11 @@ type idempotentPreflight struct {
 func (w idempotentPreflight) allow() {
 	const name = "Access-Control-Allow-Headers"
 	allowed := strings.FieldsFunc(strings.Join(w.Header().Values(name), ","), func(r rune) bool { return r == ',' || r == ' ' })
-	if !slices.ContainsFunc(allowed, func(header string) bool { return strings.EqualFold(header, w.header) }) {
-		w.Header().Set(name, strings.Join(append(allowed, w.header), ","))
+	for _, own := range strings.Split(w.header, ",") {
+		if !slices.ContainsFunc(allowed, func(header string) bool { return strings.EqualFold(header, own) }) {
+			allowed = append(allowed, own)
+			w.Header().Set(name, strings.Join(allowed, ","))
+		}
 	}
 }
 
