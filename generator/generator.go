@@ -110,7 +110,9 @@ func Generate(doc *openapi.Document, options Options) (*Result, error) {
 		return nil, err
 	}
 	if t.router == nil && !o.owns(o.server) && !o.owns(o.client) {
-		result.Notice = t.routesNotice(o.server != nil || o.client != nil, likelyRouter(pkg))
+		result.Notice = t.routesNotice(doc, o.server != nil || o.client != nil, likelyRouter(pkg))
+	} else if lost := lostRouter(o.output, data); t.router == nil && lost != "" {
+		result.Notice = source.Printable(fmt.Sprintf("%s loses its NewIdempotentRoutes for %s; to keep that, pass -router %[2]s", t.output, lost))
 	} else if h := o.unwrapped(); h != nil {
 		result.Notice = fmt.Sprintf("the %s in %s does not have the routes of %s, so it is not wrapped; run idemgen on its own document too, with another -o", h.name, pkg.position(h.file).File, doc.Path)
 	}

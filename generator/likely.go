@@ -1,6 +1,7 @@
 package generator
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,22 +15,43 @@ import (
 // seems to have, or "" if there is none or a choice. It is only ever advice: the
 // Go file does not change with what a module requires.
 func likelyRouter(pkg *goPackage) string {
-	var earlier []string
-	if pkg.replaced != nil {
-		for _, i := range pkg.replaced.imports() {
-			earlier = append(earlier, i.path)
+	return cmp.Or(importedRouter(pkg.replaced), routerAmong(directRequirements(source.Absolute(pkg.dir))))
+}
+
+// importedRouter is routerAmong for the imports of a file, which may be nil.
+func importedRouter(file *goFile) string {
+	var paths []string
+	if file != nil {
+		for _, i := range file.imports() {
+			paths = append(paths, i.path)
 		}
 	}
-	for _, paths := range [][]string{earlier, directRequirements(source.Absolute(pkg.dir))} {
-		found := slices.DeleteFunc(namedRouters(), func(r router) bool { return r.name == netHTTP.name || !slices.Contains(paths, r.path) })
-		switch {
-		case slices.Contains(paths, huma.path): // it runs on one of the others
-			return huma.name
-		case len(found) == 1:
-			return found[0].name
-		}
+	return routerAmong(paths)
+}
+
+// routerAmong returns the name of the one router other than net/http that paths have, or "".
+func routerAmong(paths []string) string {
+	found := slices.DeleteFunc(namedRouters(), func(r router) bool { return r.name == netHTTP.name || !slices.Contains(paths, r.path) })
+	switch {
+	case slices.Contains(paths, huma.path): // it runs on one of the others
+		return huma.name
+	case len(found) == 1:
+		return found[0].name
 	}
 	return ""
+}
+
+// lostRouter returns the name of the router whose routes the earlier file has and data
+// lacks, or "". They are not lost if oapi-codegen's server takes their place.
+func lostRouter(earlier *earlierFile, data *fileData) string {
+	if len(earlier.entries[routesEntry]) == 0 || data.Server != nil {
+		return ""
+	}
+	name := cmp.Or(importedRouter(earlier.goFile), netHTTP.name)
+	if data.Routes != nil && data.Routes.name == name {
+		return ""
+	}
+	return name
 }
 
 // directRequirements returns the modules that the module of dir imports from, as

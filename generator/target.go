@@ -8,6 +8,7 @@ import (
 
 	"github.com/idemgen/idemgen/internal/diagnostic"
 	"github.com/idemgen/idemgen/internal/source"
+	"github.com/idemgen/idemgen/openapi"
 )
 
 // A target is Options with its files read and its paths filled in.
@@ -58,10 +59,13 @@ func (o Options) resolve() (*target, error) {
 
 // routesNotice explains middleware that the user has not asked for. likely is
 // the name of the router that they seem to use, or "".
-func (t *target) routesNotice(shared bool, likely string) string {
+func (t *target) routesNotice(doc *openapi.Document, shared bool, likely string) string {
 	choice := "for handwritten handlers, name their router with -router"
 	if likely != "" {
 		choice = "for handwritten handlers on " + likely + ", which this module uses, pass -router " + likely
+	}
+	if doc.Swagger { // which neither oapi-codegen nor ogen reads
+		return t.output + " has NewIdempotentRoutes, middleware for net/http; " + choice
 	}
 	whose := ""
 	if shared {
