@@ -25,14 +25,20 @@ func (*routes) Prefix() string { return "idempotentRoute" }
 // Strict tells "serve" that no handwritten handler is strict.
 func (*routes) Strict() bool { return false }
 
+// Handwritten tells "serve" that a request may have any method.
+func (*routes) Handwritten() bool { return true }
+
 // addRoutes adds one middleware for each guarded operation that is not
-// excused. It is named for the operationId or, if there is none or two
-// operations would share the name, for the method and path. No name depends on
-// the operations' order, so moving one cannot hand its name to another.
+// excused. It is named for the operationId or, if there is none or the name
+// would be shared, for the method and path. No name depends on the operations'
+// order, so moving one cannot hand its name to another.
 func (d *fileData) addRoutes(doc *openapi.Document, r router, excused func(openapi.Operation) bool) error {
 	d.Routes = &routes{router: r}
 	var ops []openapi.Operation
 	uses := make(map[string]int)
+	if r.name == huma.name { // its IdempotentRoutes has these of its own
+		uses["ByOperation"], uses["AdapterContext"] = 1, 1
+	}
 	for _, op := range doc.Operations {
 		if op.Policy != nil && !excused(op) {
 			ops = append(ops, op)

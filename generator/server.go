@@ -23,6 +23,9 @@ func (*server) Receiver() string { return "idempotentServer" }
 // Prefix returns what the names of the types that "serve" declares start with.
 func (*server) Prefix() string { return "idempotent" }
 
+// Handwritten tells "serve" that a request has its operation's method.
+func (*server) Handwritten() bool { return false }
+
 type strict struct {
 	Options string // the type of NewStrictHandlerWithOptions's options, or ""
 }

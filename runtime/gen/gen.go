@@ -49,6 +49,18 @@ func (op *Operation) ServeStrict(w http.ResponseWriter, r *http.Request, next fu
 	return nethttp.Serve(op.plan, w, r, nil, next)
 }
 
+// Pass is [Operation.Serve] for a request with a safe method, which has passed a guard
+// but never has a key.
+func (op *Operation) Pass(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter, *http.Request) error) (err error) {
+	nethttp.Pass(op.plan, r, func(r *http.Request) { err = next(w, r) })
+	return err
+}
+
+// PassFastHTTP is [Operation.Pass] on fasthttp.
+func (op *Operation) PassFastHTTP(ctx context.Context, next func(context.Context) error) error {
+	return next(attempt.WithoutKey(ctx, &op.plan.Terms))
+}
+
 // FastHTTP is a request to a fasthttp server such as fiber.
 // Its fields are the parts of one *fasthttp.RequestCtx, named by their methods
 // so that this package does not import fasthttp.

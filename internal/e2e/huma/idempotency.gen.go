@@ -83,9 +83,9 @@ func (s *IdempotentRoutes) CreateCharge(ctx huma.Context, next func(huma.Context
 }
 
 func (s *IdempotentRoutes) serve(op *idemgen.HumaOperation, ctx huma.Context, next func(huma.Context)) {
+	serve := op.Serve
 	if s.safe(ctx.Method()) {
-		next(ctx)
-		return
+		serve = op.Pass
 	}
 	adapter := ctx
 	for {
@@ -95,7 +95,7 @@ func (s *IdempotentRoutes) serve(op *idemgen.HumaOperation, ctx huma.Context, ne
 		}
 		adapter = wrapper.Unwrap()
 	}
-	op.Serve(idemgen.HumaRequest{
+	serve(idemgen.HumaRequest{
 		Context:         ctx,
 		Adapter:         adapter,
 		Values:          context.WithValue(ctx.Context(), idempotentHumaKey{}, ctx),
@@ -105,7 +105,7 @@ func (s *IdempotentRoutes) serve(op *idemgen.HumaOperation, ctx huma.Context, ne
 		OverNetHTTP: func(call *idemgen.HumaCall) {
 			next(idempotentHumaContext{ctx, adapter, call, s})
 		},
-		OverFastHTTP: func(inner context.Context) {
+		InPlace: func(inner context.Context) {
 			defer huma.WithContext(adapter, adapter.Context())
 			huma.WithContext(adapter, inner) // gives it to fiber's own context, which ctx may not
 			next(huma.WithContext(ctx, inner))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/idemgen/idemgen/internal/e2e/routers/script"
 	ginroutes "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/gin"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
@@ -88,6 +89,21 @@ func TestSafeMethodPassesTheMiddlewareOfAGroup(t *testing.T) {
 		}
 		s.ran(3)
 		s.observed()
+	})
+}
+
+func TestSafeMethodTakesStepsBehindTheMiddlewareOfAGroup(t *testing.T) {
+	t.Parallel()
+	where(t, isHandwritten, func(s *service) {
+		s.handler = func(ctx context.Context, _ string) script.Reply {
+			if _, err := idempotency.Step(ctx, "look", func(context.Context) (int, error) { return 1, nil }); err != nil {
+				s.Error(err)
+			}
+			return script.Reply{Status: 204}
+		}
+		for _, s.ownContext = range []bool{false, true} {
+			s.fresh(s.send(request{route: "GET /payments", empty: true}), 204)
+		}
 	})
 }
 

@@ -51,7 +51,7 @@ func (op *Operation) serveFastHTTP(plan *exchange.Plan, r Request, parts fasthtt
 		ran = true
 		endDeadline()
 		parts.Ctx.SetUserValue(attempt.ContextKey, ctx.Value(attempt.ContextKey))
-		return op.run(ctx, parts.ResponseHeader.StatusCode, func() { r.OverFastHTTP(ctx) })
+		return op.run(ctx, parts.ResponseHeader.StatusCode, func() { r.InPlace(ctx) })
 	})
 	if !ran {
 		endDeadline()

@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/idemgen/idemgen/runtime/internal/attempt"
 	"github.com/idemgen/idemgen/runtime/internal/exchange"
 )
 
@@ -40,8 +41,8 @@ type Request struct {
 	Subject func() string
 
 	// One of these runs the handler.
-	OverNetHTTP  func(*Call)
-	OverFastHTTP func(context.Context)
+	OverNetHTTP func(*Call)
+	InPlace     func(context.Context) // with the adapter's own reader and writer
 }
 
 // An Operation guards one of huma's.
@@ -71,6 +72,21 @@ func (op *Operation) Serve(r Request) {
 		plan.Store.Log.Seldom("a request got 500 because it cannot be guarded", plan.Operation, err)
 		Refuse(r.Context)
 	}
+}
+
+// Pass is Serve for a request with a safe method, which has passed a guard but never has
+// a key. It calls r.InPlace.
+func (op *Operation) Pass(r Request) {
+	ctx := attempt.WithoutKey(r.Values, &op.Plan.Terms)
+	state, unwrapped := ctx.Value(attempt.ContextKey), unwrap(r.Adapter)
+	if router, ok := findRouter(unwrapped); ok {
+		if gin, ok := router.shared.(*ginContext); ok {
+			gin.values.Set(attempt.ContextKey, state)
+		}
+	} else if parts, ok := findFastHTTP(unwrapped); ok {
+		parts.Ctx.SetUserValue(attempt.ContextKey, state)
+	}
+	r.InPlace(ctx)
 }
 
 // Refuse answers a request that cannot be guarded.

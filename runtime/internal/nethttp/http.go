@@ -28,15 +28,20 @@ type Handler struct {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
-		inner := r.WithContext(attempt.WithoutKey(r.Context(), &h.Plan.Terms))
-		defer handBack(r, inner)
-		h.Next.ServeHTTP(w, inner)
+		Pass(h.Plan, r, func(r *http.Request) { h.Next.ServeHTTP(w, r) })
 	default:
 		_ = Serve(h.Plan, w, r, h.Subject, func(w http.ResponseWriter, r *http.Request) error {
 			h.Next.ServeHTTP(w, r)
 			return nil
 		})
 	}
+}
+
+// Pass gives next a request with a safe method, as one that has passed a guard without a key.
+func Pass(p *exchange.Plan, r *http.Request, next func(*http.Request)) {
+	inner := r.WithContext(attempt.WithoutKey(r.Context(), &p.Terms))
+	defer handBack(r, inner)
+	next(inner)
 }
 
 // Serve passes a request through the guard to next. A nil subject makes it the

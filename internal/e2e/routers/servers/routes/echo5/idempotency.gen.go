@@ -133,9 +133,6 @@ func (s *IdempotentRoutes) wrap(op *idemgen.Operation, next echo.HandlerFunc) ec
 		panic("idempotency: next is nil; pass the operation's handler")
 	}
 	return func(c *echo.Context) error {
-		if s.safe(c.Request().Method) {
-			return next(c)
-		}
 		return s.serve(op, c, next)
 	}
 }
@@ -163,6 +160,9 @@ func (s *IdempotentRoutes) serve(op *idemgen.Operation, c *echo.Context, next fu
 		c.SetResponse(inner)
 		defer c.SetResponse(response)
 		return next(c)
+	}
+	if s.safe(request.Method) {
+		return op.Pass(response, request, handler)
 	}
 	return op.Serve(response, request, func(*http.Request) string { return s.subject(c) }, handler)
 }

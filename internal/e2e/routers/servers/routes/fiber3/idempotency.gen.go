@@ -134,9 +134,6 @@ func (s *IdempotentRoutes) wrap(op *idemgen.Operation, next fiber.Handler) fiber
 		panic("idempotency: next is nil; pass the operation's handler")
 	}
 	return func(c fiber.Ctx) error {
-		if s.safe(c.Method()) {
-			return next(c)
-		}
 		return s.serve(op, c, next)
 	}
 }
@@ -166,6 +163,9 @@ func (s *IdempotentRoutes) serve(op *idemgen.Operation, c fiber.Ctx, next func(f
 		// fasthttp's request is a context too, and handlers pass it on as one.
 		fast.SetUserValue(idemgen.ContextKey, ctx.Value(idemgen.ContextKey))
 		return next(c)
+	}
+	if s.safe(c.Method()) {
+		return op.PassFastHTTP(outer, handler)
 	}
 	return op.ServeFastHTTP(outer, parts, func() string { return s.subject(c) }, handler)
 }

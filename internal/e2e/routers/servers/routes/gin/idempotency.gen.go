@@ -138,10 +138,6 @@ func (s *IdempotentRoutes) wrap(op *idemgen.Operation, next gin.HandlerFunc) gin
 		panic("idempotency: next is nil; pass the operation's handler")
 	}
 	return func(c *gin.Context) {
-		if s.safe(c.Request.Method) {
-			next(c)
-			return
-		}
 		// gin goes on to the rest of the chain unless it is stopped. So that
 		// runs inside the guard, or not at all.
 		finished := false
@@ -203,6 +199,10 @@ func (s *IdempotentRoutes) serve(op *idemgen.Operation, c *gin.Context, next fun
 		return nil
 	}
 	// The only error that op returns is handler's, which only the guard needs.
+	if s.safe(request.Method) {
+		_ = op.Pass(outer, request, handler)
+		return
+	}
 	_ = op.Serve(outer, request, func(*http.Request) string { return s.subject(c) }, handler)
 }
 

@@ -172,9 +172,9 @@ func (s *IdempotentRoutes) CreateImport(ctx huma.Context, next func(huma.Context
 }
 
 func (s *IdempotentRoutes) serve(op *idemgen.HumaOperation, ctx huma.Context, next func(huma.Context)) {
+	serve := op.Serve
 	if s.safe(ctx.Method()) {
-		next(ctx)
-		return
+		serve = op.Pass
 	}
 	adapter := ctx
 	for {
@@ -184,7 +184,7 @@ func (s *IdempotentRoutes) serve(op *idemgen.HumaOperation, ctx huma.Context, ne
 		}
 		adapter = wrapper.Unwrap()
 	}
-	op.Serve(idemgen.HumaRequest{
+	serve(idemgen.HumaRequest{
 		Context:         ctx,
 		Adapter:         adapter,
 		Values:          context.WithValue(ctx.Context(), idempotentHumaKey{}, ctx),
@@ -194,7 +194,7 @@ func (s *IdempotentRoutes) serve(op *idemgen.HumaOperation, ctx huma.Context, ne
 		OverNetHTTP: func(call *idemgen.HumaCall) {
 			next(idempotentHumaContext{ctx, adapter, call, s})
 		},
-		OverFastHTTP: func(inner context.Context) {
+		InPlace: func(inner context.Context) {
 			defer huma.WithContext(adapter, adapter.Context())
 			huma.WithContext(adapter, inner) // gives it to fiber's own context, which ctx may not
 			next(huma.WithContext(ctx, inner))
