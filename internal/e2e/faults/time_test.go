@@ -131,8 +131,11 @@ func TestInstantRetryIsReplayed(t *testing.T) {
 	}
 
 	// That was no luck: the response waits for the record.
-	record := network.Hold("evalsha")
+	started, finish := s.holdNextRun(t, created)
 	first := s.start(t.Context(), request{})
+	receive(t, started) // A claim, too, may have a script behind it.
+	record := network.Hold("evalsha")
+	finish()
 	receive(t, record.Sprung)
 	s.post(request{}).wantRefusal(t, inFlight)
 	if len(first) > 0 {

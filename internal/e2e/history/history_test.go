@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"flag"
+	"fmt"
 	"log"
 	"math/rand/v2"
 	"slices"
@@ -96,34 +97,53 @@ func TestHistoryUnderFaultsFitsTheModel(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) database{"redis": startRedis, "postgres": startPostgres, "mysql": startMySQL, "sqlite": startSQLite} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			tr := trial{store: start(t), loads: []load{gentle, brisk}, requests: *requests}
-			tr.deck = tr.store.faults
-			if tr.faults = cmp.Or(*faults, len(tr.deck)); *requests > 0 {
-				tr.loads = []load{heavy, gentle, gentle} // few of heavy's handlers are running when a fault strikes
-			}
-			v := tr.run(t, *seed)
-			t.Logf("seed %d: %v", *seed, v)
-			for _, violation := range v.violations[:min(len(v.violations), 5)] {
-				t.Errorf("the model does not allow %v", violation)
-			}
-			if n := v.secondRuns[reasonNone]; n > 0 {
-				t.Errorf("%d second runs have no explanation", n)
-			}
-			if v.jobs == 0 {
-				t.Error("there was no job, so the run shows too little")
-			}
-			for _, s := range situations {
-				if v.situations[s.name] == 0 && tr.faults >= len(tr.deck) && (!s.rare || tr.faults >= longRun) {
-					t.Errorf("it never happened that %s, so the run shows too little", s.name)
+			// On a busy machine one short run can miss a situation, so up to three count together.
+			var unseen []string
+			for round := range uint64(3) {
+				tr := trial{store: start(t), loads: []load{gentle, brisk}, requests: *requests}
+				tr.deck = tr.store.faults
+				if tr.faults = cmp.Or(*faults, len(tr.deck)); *requests > 0 {
+					tr.loads = []load{heavy, gentle, gentle} // few of heavy's handlers are running when a fault strikes
+				}
+				v := tr.run(t, *seed+round)
+				t.Logf("seed %d: %v", *seed+round, v)
+				for _, violation := range v.violations[:min(len(v.violations), 5)] {
+					t.Errorf("the model does not allow %v", violation)
+				}
+				if n := v.secondRuns[reasonNone]; n > 0 {
+					t.Errorf("%d second runs have no explanation", n)
+				}
+				unseen = slices.DeleteFunc(tr.missed(v), func(what string) bool { return round > 0 && !slices.Contains(unseen, what) })
+				if len(unseen) == 0 || t.Failed() || *requests > 0 {
+					break
 				}
 			}
-			for _, a := range []answer{fresh, replayed, inFlight, reused, unavailable, unanswered} {
-				if v.answers[a] == 0 && tr.faults >= len(tr.deck) {
-					t.Errorf("no request had the answer %q, so the run shows too little", a)
-				}
+			for _, what := range unseen {
+				t.Errorf("it never happened that %s, so the run shows too little", what)
 			}
 		})
 	}
+}
+
+// missed returns what a run of the trial should have shown, and v does not.
+func (tr trial) missed(v verdict) (unseen []string) {
+	if v.jobs == 0 {
+		unseen = append(unseen, "a job ran")
+	}
+	if tr.faults < len(tr.deck) {
+		return unseen
+	}
+	for _, s := range situations {
+		if v.situations[s.name] == 0 && (!s.rare || tr.faults >= longRun) {
+			unseen = append(unseen, s.name)
+		}
+	}
+	for _, a := range []answer{fresh, replayed, inFlight, reused, unavailable, unanswered} {
+		if v.answers[a] == 0 {
+			unseen = append(unseen, fmt.Sprintf("a request had the answer %q", a))
+		}
+	}
+	return unseen
 }
 
 func TestCheckCatchesAFlaw(t *testing.T) {
