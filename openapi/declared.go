@@ -49,6 +49,19 @@ func (r *reading) readDeclaredKey(rt *route) {
 	}
 }
 
+// checkUnguardedHeader warns if a route without an annotation declares a header that would
+// hold its key. A fault in its parameters is none of idemgen's business.
+func (r *reading) checkUnguardedHeader(rt *route) {
+	quiet := reading{files: r.files}
+	for _, part := range r.defaults.policy.key(r.settings) {
+		if part.in == inHeader && quiet.parameterOf(rt, part.declaredBy) != nil {
+			rt.unguardedHeader = part.name
+			r.warnf(rt.methodKey(), "%s declares the header %s, but is not guarded, so a retry runs again; write %s: true, or %[3]s: false if the handler sees to that itself", rt, part.name, annotationKey)
+			return
+		}
+	}
+}
+
 // A declaration is where an author has said whether a part of the key is required.
 type declaration struct {
 	part     keyPlace

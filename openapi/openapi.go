@@ -34,6 +34,10 @@ type Operation struct {
 	// decided Policy. It tells x-idempotent: false from no annotation.
 	Annotated bool
 
+	// UnguardedHeader is the key's header, if the operation declares that and has no
+	// annotation. Its clients are then promised what nothing enforces.
+	UnguardedHeader string
+
 	// AliasOf is the path that declares this operation, when Path is only a
 	// $ref to that path. The two have equal policies unless Path carries an
 	// annotation of its own.

@@ -32,6 +32,7 @@ type route struct {
 
 	parameters, responses slot
 	undeclared            keyPlaces      // the parts of the key that parameters is to gain
+	unguardedHeader       string         // the key's, if it is declared and there is no annotation
 	covering              map[byte]place // by a status's first digit, the content of the range or default that covers it
 }
 
@@ -63,6 +64,8 @@ func (rt *route) operation() Operation {
 		Summary:   rt.op.child("summary").node.Text(),
 		Position:  positionOf(key.File, key.Start),
 		Annotated: rt.key != nil,
+
+		UnguardedHeader: rt.unguardedHeader,
 	}
 	for _, tag := range rt.op.child("tags").node.Elements() {
 		op.Tags = append(op.Tags, tag.Value)
@@ -175,6 +178,8 @@ func (r *reading) readRoute(rt *route, above annotation) {
 	r.hidden(err, rt.annotation)
 	if rt.isGuarded() && err == nil {
 		r.readDeclared(rt)
+	} else if rt.key == nil {
+		r.checkUnguardedHeader(rt)
 	}
 }
 

@@ -49,7 +49,7 @@ func (c *command) flags(generate *string) *flag.FlagSet {
 	set.StringVar(&c.specOut, "spec-out", "", "write the published document to `PATH`, a folder if annotated operations live in other files\n(default STEM.gen.EXT or STEM.gen/, beside the document)")
 	set.BoolVar(&c.inPlace, "w", false, "rewrite the document in place instead")
 	set.StringVar(generate, "generate", "code,spec", "the `LIST` of outputs to write")
-	set.BoolVar(&c.exhaustive, "exhaustive", false, "make every POST and PATCH without an annotation an error")
+	set.BoolVar(&c.exhaustive, "exhaustive", false, "require an annotation on every POST and PATCH, and wherever the key's header is declared")
 	set.BoolVar(&c.check, "check", false, "write nothing; print a diff of each stale or missing output")
 	set.BoolVar(&c.list, "list", false, "write nothing; print every unsafe operation and its policy")
 	set.BoolVar(&c.version, "version", false, "print the version")

@@ -38,7 +38,7 @@
 //	-partial
 //		Allow annotated operations that this package's server does not have.
 //	-exhaustive
-//		Make every POST and PATCH without an annotation an error.
+//		Require an annotation on every POST and PATCH, and wherever the key's header is declared.
 //	-check
 //		Write nothing; print a unified diff of each stale or missing output.
 //	-list

@@ -165,11 +165,11 @@ func warn(w io.Writer, warnings []openapi.Diagnostic) {
 }
 
 // undecided returns an error for each POST and PATCH that no annotation covers.
-// The other unsafe methods are idempotent by their definition.
+// The other unsafe methods are idempotent by their definition, unless they ask for a key.
 func undecided(doc *openapi.Document) error {
 	var errs []error
 	for _, op := range doc.Operations {
-		if !op.Annotated && (op.Method == http.MethodPost || op.Method == http.MethodPatch) {
+		if !op.Annotated && (op.Method == http.MethodPost || op.Method == http.MethodPatch || op.UnguardedHeader != "") {
 			errs = append(errs, diagnostic.Error(op.Position, "%s %s has no annotation, and -exhaustive asks for a decision; write %s: true to guard it, or %[3]s: false", op.Method, op.Path, keyword.Annotation))
 		}
 	}

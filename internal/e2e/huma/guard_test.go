@@ -78,7 +78,7 @@ func TestHandlersContextHasTheGuardAndTheValuesOfAllMiddleware(t *testing.T) {
 			next(huma.WithValue(ctx, laterKey{}, "later"))
 		})
 		steps := 0
-		huma.Register(s.api, op, func(ctx context.Context, in *orderInput) (*orderOutput, error) {
+		huma.Register(s.api, op, func(ctx context.Context, _ *orderInput) (*orderOutput, error) {
 			if _, ok := idempotency.ID(ctx); !ok || ctx.Value(userKey{}) != "ann" || ctx.Value(laterKey{}) != "later" {
 				s.Errorf("the context is %v", ctx)
 			}
@@ -248,7 +248,7 @@ func TestEventsStreamAtOnceAndAreReplayedWhole(t *testing.T) {
 			}
 			_ = send.Data(Order{Item: "gin"})
 		})
-		r, _ := http.NewRequest("POST", s.url()+"/orders", strings.NewReader(tea))
+		r, _ := http.NewRequest(http.MethodPost, s.url()+"/orders", strings.NewReader(tea))
 		r.Header = http.Header{"Authorization": {"ann"}, "Content-Type": {"application/json"}, "Idempotency-Key": {"k"}}
 		got, err := (&http.Client{Timeout: 30 * time.Second}).Do(r)
 		if err != nil {

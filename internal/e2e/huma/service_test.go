@@ -13,7 +13,7 @@ import (
 )
 
 func TestServiceIsGuarded(t *testing.T) {
-	charge := httptest.NewRequest("POST", "/charges", strings.NewReader(`{"amount":5}`))
+	charge := httptest.NewRequest(http.MethodPost, "/charges", strings.NewReader(`{"amount":5}`))
 	charge.Header = http.Header{"Authorization": {"ann"}, "Content-Type": {"application/json"}}
 	idemtest.Verify(t, New(newGuard(t, nil)), IdempotentPolicies(), charge)
 }
@@ -26,7 +26,7 @@ func TestServiceServesOnlyThePublishedDocument(t *testing.T) {
 		"/docs": "/openapi.", "/schemas/Charge.json": `"amount"`,
 	} {
 		w := httptest.NewRecorder()
-		if handler.ServeHTTP(w, httptest.NewRequest("GET", path, nil)); !strings.Contains(w.Body.String(), want) {
+		if handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil)); !strings.Contains(w.Body.String(), want) {
 			t.Errorf("%s lacks %s:\n%s", path, want, w.Body)
 		}
 	}

@@ -151,7 +151,7 @@ func buildFiber2(s *service) app {
 	}
 	application.Use(g.around)
 	if s.handwritten {
-		mountByHand(s, routes.NewIdempotentRoutes, g.user, fiber.Handler(g.plain),
+		mountByHand(s, routes.NewIdempotentRoutes, g.user, g.plain,
 			func(method, path string, h fiber.Handler) { application.Add(method, path, h) })
 	} else {
 		api.RegisterHandlers(application, constructors(api.WithIdempotency, api.NewIdempotentStrictHandler, api.NewStrictHandler, api.Decorated).

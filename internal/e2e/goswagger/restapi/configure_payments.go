@@ -1,3 +1,4 @@
+// Package restapi is the server, whose handlers and guard this file sets up.
 package restapi
 
 import (
