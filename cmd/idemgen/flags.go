@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idemgen/idemgen/generator"
+	"github.com/idemgen/idemgen/internal/mounts"
 )
 
 const usage = `Usage: idemgen [flags] DOCUMENT
@@ -22,7 +23,7 @@ Flags:
 `
 
 const exitStatuses = `
-Exit status: 0 done or up to date, 1 stale (-check only), 2 any error.
+Exit status: 0 done or up to date, 1 stale or unguarded (-check only), 2 any error.
 `
 
 // A command is a valid command line.
@@ -36,6 +37,8 @@ type command struct {
 	list       bool
 	exhaustive bool
 	version    bool
+
+	readProgram func(goFile string, code []byte) (mounts.Report, error)
 }
 
 func (c *command) flags(generate *string) *flag.FlagSet {
@@ -50,7 +53,7 @@ func (c *command) flags(generate *string) *flag.FlagSet {
 	set.BoolVar(&c.inPlace, "w", false, "rewrite the document in place instead")
 	set.StringVar(generate, "generate", "code,spec", "the `LIST` of outputs to write")
 	set.BoolVar(&c.exhaustive, "exhaustive", false, "require an annotation on every POST and PATCH, and wherever the key's header is declared")
-	set.BoolVar(&c.check, "check", false, "write nothing; print a diff of each stale or missing output")
+	set.BoolVar(&c.check, "check", false, "write nothing; print a diff of each stale or missing output,\nand each place where the module mounts the server without the guard")
 	set.BoolVar(&c.list, "list", false, "write nothing; print every unsafe operation and its policy")
 	set.BoolVar(&c.version, "version", false, "print the version")
 	return set
@@ -67,7 +70,7 @@ func printUsage(w io.Writer) {
 // parseCommand returns flag.ErrHelp if help was asked for.
 func parseCommand(args []string) (*command, error) {
 	var (
-		c        command
+		c        = command{readProgram: mounts.Check}
 		generate string
 		errs     []error
 	)

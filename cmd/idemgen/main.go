@@ -40,15 +40,16 @@
 //	-exhaustive
 //		Require an annotation on every POST and PATCH, and wherever the key's header is declared.
 //	-check
-//		Write nothing; print a unified diff of each stale or missing output.
+//		Write nothing; print a unified diff of each stale or missing output,
+//		and each place where the module mounts the server without the guard.
 //	-list
 //		Write nothing; print every unsafe operation and its policy.
 //	-version
 //		Print the version.
 //
 // The exit status is 0 if the work is done or the outputs are up to date, 1 if
-// -check finds one stale, and 2 for any error. After an error nothing has been
-// written.
+// -check finds one stale or a mount unguarded, and 2 for any error. After an
+// error nothing has been written.
 package main
 
 import "os"

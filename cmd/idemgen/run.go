@@ -22,7 +22,7 @@ import (
 
 const (
 	exitDone  = 0
-	exitStale = 1
+	exitCheck = 1
 	exitError = 2
 )
 
@@ -45,8 +45,8 @@ func run(args []string, stdout, stderr io.Writer) int {
 		return exitDone
 	}
 	fmt.Fprintln(stderr, err)
-	if errors.Is(err, errStale) {
-		return exitStale
+	if errors.Is(err, errStale) || errors.Is(err, errUnguarded) {
+		return exitCheck
 	}
 	return exitError
 }
@@ -92,7 +92,7 @@ func (c *command) run(stdout, stderr io.Writer) error {
 	if len(changes) > 0 {
 		return errStale
 	}
-	return nil
+	return c.checkProgram(outputs, stderr)
 }
 
 // outputs returns the files that the command is to write. Beside an error it
