@@ -48,8 +48,7 @@ func (p *program) prove(m mount, in *frame) (*proof, bool) {
 	}
 	obj, _, _ := types.LookupFieldOrMethod(m.server.Type(), true, nil, "Handler")
 	handler, _ := obj.(*types.Var)
-	t := trail{search: &pr.search, seen: make(map[value]bool)}
-	return pr, t.field(value{m.server, in}, handler) && pr.allUnguarded(t.found, []string{m.of.Name()})
+	return pr, pr.unguardedField(value{m.server, in}, handler, []string{m.of.Name()})
 }
 
 // unguardedServers returns the mounts of oapi-codegen's server that have no guard.

@@ -50,7 +50,7 @@ func (p *proof) allUnguarded(servers []value, operations []string) bool {
 				return true
 			}
 		case *ssa.MakeInterface:
-			return all(operations, func(name string) bool {
+			return p.holdsNoGuard(value{x.X, server.in}, operations) && all(operations, func(name string) bool {
 				selection := p.ssa.MethodSets.MethodSet(x.X.Type()).Lookup(nil, name)
 				if selection == nil {
 					return false
@@ -61,6 +61,27 @@ func (p *proof) allUnguarded(servers []value, operations []string) bool {
 		}
 		return false
 	})
+}
+
+// holdsNoGuard reports whether the servers in a decorator's fields are unguarded.
+// Its methods may reach them in ways that keepsRequest does not see.
+func (p *proof) holdsNoGuard(decorator value, operations []string) bool {
+	fields, ok := pointee(decorator.Type()).Underlying().(*types.Struct)
+	return !ok || all(slices.Collect(fields.Fields()), func(field *types.Var) bool {
+		if !types.IsInterface(field.Type()) {
+			return true
+		}
+		served := slices.DeleteFunc(slices.Clone(operations), func(name string) bool {
+			method, _, _ := types.LookupFieldOrMethod(field.Type(), true, nil, name)
+			return method == nil || !p.isHandler(method.Type().(*types.Signature))
+		})
+		return len(served) == 0 || p.unguardedField(decorator, field.Origin(), served)
+	})
+}
+
+func (p *proof) unguardedField(holder value, field *types.Var, operations []string) bool {
+	t := trail{search: &p.search, seen: make(map[value]bool)}
+	return t.field(holder, field) && p.allUnguarded(t.found, operations)
 }
 
 // calledFunc returns nil for a call of anything but a named function or method.
