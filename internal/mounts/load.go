@@ -61,7 +61,11 @@ func load(dir string, g guarded) (*program, error) {
 		BuildFlags: flags,
 	}, paths...)
 	if err != nil {
-		return nil, err
+		text := err.Error()
+		if _, stderr, ok := strings.Cut(text, "stderr: "); ok {
+			text = stderr
+		}
+		return nil, fmt.Errorf("the go command fails: %s", text)
 	}
 	// Build constraints can exclude a whole package.
 	loaded = slices.DeleteFunc(loaded, func(pkg *packages.Package) bool { return len(pkg.GoFiles) == 0 && len(pkg.IgnoredFiles) > 0 })
