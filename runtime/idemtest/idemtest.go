@@ -1,4 +1,5 @@
-// Package idemtest proves, in a service's own tests, that its operations are guarded.
+// Package idemtest proves, in a service's own tests, that its operations are guarded,
+// and that its handlers can resume.
 //
 // A server that nobody wrapped compiles, serves, and runs every retry again. One
 // call of [Verify] catches that, and whatever else keeps a key from its guard.
@@ -28,6 +29,14 @@ import (
 //   - a replay when the request is repeated,
 //   - a 422 when a query parameter is added, and
 //   - any 400 without the key, where one is required.
+//
+// Where a request takes steps, itself or in a job, Verify first rehearses a resume. The
+// handler runs to its end, the guard holds that response back, and a retry with every step
+// replayed must give the same status, body and Location, except where [MayDiffer] allows.
+// So each step runs once and the code outside them twice, as after a crash. Nothing is
+// rehearsed after a step that failed, after Keep or CompleteTx, under ReplayAll, or in
+// another process. Verify also fails for a step that takes ID from an outer context and
+// never from its own.
 //
 // Of a key of several parts, the fresh value goes into each that the request leaves out. If it
 // has them all, the value goes into the first that is no boolean, and the others stay.
@@ -97,6 +106,8 @@ func try(handler http.Handler, policy idempotency.Policy, r *http.Request) error
 }
 
 func (t *trial) expectReplay(key string) error {
+	rehearsal := rehearse(key, true)
+	defer rehearsal.end()
 	first, err := t.send(key, "")
 	switch {
 	case err != nil:
@@ -106,6 +117,9 @@ func (t *trial) expectReplay(key string) error {
 			"remove the middleware or proxy that overwrites %s", first, t.place())
 	case first.reason != "":
 		return fmt.Errorf("the request got %v, so %s", first, t.explain(first.reason))
+	}
+	if first, err = t.expectResume(key, first, rehearsal); err != nil {
+		return err
 	}
 	repeat, err := t.send(key, "")
 	switch {

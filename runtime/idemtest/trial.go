@@ -23,6 +23,8 @@ type trial struct {
 
 	parts []idempotency.KeyPart // of the key, which may have only one
 	fresh []idempotency.KeyPart // those that get the fresh value
+
+	mayDiffer differences // between the first response and that of a resume
 }
 
 // newTrial reads r's body and puts it back, so that r can be used again.
@@ -35,6 +37,9 @@ func newTrial(handler http.Handler, policy idempotency.Policy, r *http.Request) 
 		}
 		r.Body = io.NopCloser(bytes.NewReader(t.body))
 	}
+	if t.mayDiffer, err = differencesOf(r); err != nil {
+		return nil, err
+	}
 	t.parts = partsOf(policy)
 	t.fresh = t.freshParts()
 	return t, nil
@@ -45,6 +50,7 @@ type answer struct {
 	status   int
 	reason   string // of the guard's refusal
 	replayed bool
+	header   http.Header
 	body     []byte
 }
 
@@ -90,6 +96,7 @@ func (t *trial) send(key, parameter string, without ...idempotency.KeyPart) (ans
 	defer response.Body.Close()
 	a := answer{
 		status:   response.StatusCode,
+		header:   response.Header,
 		reason:   response.Header.Get(wire.ErrorHeader),
 		replayed: response.Header.Get(t.policy.ReplayHeader) == "true",
 	}

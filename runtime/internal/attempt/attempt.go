@@ -83,6 +83,10 @@ type Attempt struct {
 	run   runContext
 	watch *watch // where duplicates wait for it, or nil
 
+	// Only for a test. The first is set before the handler or job runs, and is otherwise nil.
+	rehearsal Rehearsal
+	hasSteps  atomic.Bool // one has run in the attempt, or in another inside it
+
 	// The rest is guarded by mu, which is never held during a call to the store.
 	mu          sync.Mutex
 	target      Target
@@ -105,7 +109,10 @@ type Attempt struct {
 // [ContextKey].
 func New(ctx context.Context, terms *Terms, holder Holder) *Attempt {
 	a := &Attempt{terms: terms, caller: ctx, values: withHolder(context.WithoutCancel(ctx), holder), holder: holder}
-	a.outer, _ = Of(ctx)
+	var step *StepRun
+	if a.outer, step = Of(ctx); a.outer != nil && step == nil { // a retry skips what is inside a step
+		a.rehearsal = a.outer.rehearsed()
+	}
 	return a
 }
 
@@ -170,6 +177,9 @@ func ID(ctx context.Context) (id string, ok bool) {
 	case a == nil:
 		return keylessOf(ctx).ownID(), false
 	case s != nil:
+		if a.rehearsal != nil {
+			a.rehearsal.TookID(s.key)
+		}
 		return record.ID(s.key), true
 	}
 	a.mu.Lock()
@@ -178,7 +188,9 @@ func ID(ctx context.Context) (id string, ok bool) {
 		a.unclaimedID = cmp.Or(a.unclaimedID, randomID())
 		return a.unclaimedID, false
 	}
-	a.history.tookID = true
+	if a.history.tookID = true; a.rehearsal != nil {
+		a.rehearsal.TookID("")
+	}
 	return record.ID(a.target.Key), true
 }
 

@@ -34,6 +34,7 @@ type Answer struct {
 func (a *Attempt) Claim(ctx context.Context, target Target) Answer {
 	a.mu.Lock()
 	a.target = target
+	a.findRehearsal()
 	a.mu.Unlock()
 	switch host := a.enclosing(); {
 	case host != nil && host.terms.Keeper == a.terms.Keeper:

@@ -23,6 +23,9 @@ func Do[T any](ctx context.Context, terms *Terms, target Target, observe func(co
 	if err := ctx.Err(); err != nil {
 		return result, false, err
 	}
+	if target.Resumes && awaited(target.Key) {
+		return result, false, nil
+	}
 	j := &job{fits: check[T]}
 	j.attempt = New(ctx, terms, j)
 	defer j.attempt.Done()

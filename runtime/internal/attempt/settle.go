@@ -16,6 +16,9 @@ import (
 
 // Complete stores r, which gets the key's fingerprint and steps.
 func (a *Attempt) Complete(r record.Record) wire.Outcome {
+	if a.heldBack(&r) {
+		return a.Release(true)
+	}
 	a.mu.Lock()
 	if a.phase != holding {
 		a.mu.Unlock()

@@ -75,7 +75,9 @@ func Step[T any](ctx context.Context, name string, work func(context.Context) (T
 		return result, s.notStarted(err)
 	}
 	defer s.exit()
-	result, err = runStep(s, work, ask)
+	if result, err = runStep(s, work, ask); a.rehearsal != nil {
+		a.rehearsal.StepEnded(s.key, err == nil)
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s.succeeded = err == nil
@@ -112,6 +114,7 @@ func runStep[T any](s *StepRun, work func(context.Context) (T, error), ask Recov
 	if err := s.start(); err != nil {
 		return result, err
 	}
+	s.announce()
 	if result, err = work(s.ctx); err != nil {
 		return failStep(s, result, err)
 	}
