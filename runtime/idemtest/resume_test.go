@@ -217,6 +217,21 @@ func TestEachMistakeIsCaughtAndItsTwinPasses(t *testing.T) {
 	}
 }
 
+// completes takes a step and commits its response, which it then sends with a suffix.
+func completes(suffix string) handler {
+	return func(ctx context.Context, s *shop, w http.ResponseWriter, _ bool) {
+		order := s.book(ctx, true)
+		write := func(w http.ResponseWriter) error { _, err := fmt.Fprint(w, order); return err }
+		if err := idempotency.CompleteWith(ctx, s.store, write, func(key string, claim, record []byte, ttl time.Duration) error {
+			return s.store.Complete(ctx, key, claim, record, ttl)
+		}); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprint(w, order, suffix)
+	}
+}
+
 func TestRightHandlersPass(t *testing.T) {
 	type writer = http.ResponseWriter
 	for name, c := range map[string]struct {
@@ -245,15 +260,8 @@ func TestRightHandlersPass(t *testing.T) {
 		"Keep in a step": {runs: 2, effects: 1, handler: func(ctx context.Context, s *shop, w writer, _ bool) {
 			fmt.Fprint(w, s.step(ctx, "a", func(ctx context.Context) string { return fmt.Sprint(idempotency.Keep(ctx), rand.Text()) }))
 		}},
-		"a transaction after a step": {runs: 1, effects: 1, handler: func(ctx context.Context, s *shop, w writer, _ bool) {
-			order := s.book(ctx, true)
-			write := func(w writer) error { _, err := fmt.Fprint(w, order); return err }
-			if idempotency.CompleteWith(ctx, s.store, write, func(key string, claim, record []byte, ttl time.Duration) error {
-				return s.store.Complete(ctx, key, claim, record, ttl)
-			}) == nil {
-				_ = write(w)
-			}
-		}},
+		"a transaction after a step":                {runs: 1, effects: 1, handler: completes("")},
+		"a transaction, and more bytes than it has": {runs: 1, effects: 1, handler: completes("\n")},
 		"a step whose failure is tolerated": {runs: 1, effects: 2, handler: func(ctx context.Context, s *shop, w writer, _ bool) {
 			_, _ = idempotency.Step(ctx, "mail", func(context.Context) (int64, error) { return s.effects.Add(1), errors.New("no answer") })
 			fmt.Fprint(w, s.book(ctx, false))
