@@ -22,8 +22,8 @@ type Config struct {
 	Prefix string
 
 	// Store holds claims and records. All instances of a service need the same one, from
-	// package redisstore or pgstore. A [MemoryStore] protects one process for as long as
-	// it lives.
+	// package redisstore, pgstore or sqlstore. A [MemoryStore] protects one process for
+	// as long as it lives.
 	Store Store
 
 	// Lease is how long a dead process's claim blocks retries. It is renewed
@@ -35,7 +35,8 @@ type Config struct {
 	StoreTimeout time.Duration
 
 	// Wait is how long a duplicate waits for the first attempt's response
-	// before it gets a 409. By default it does not wait.
+	// before it gets a 409. By default it does not wait. Duplicates in one process
+	// share one wait, which ends at once if the first attempt is there too.
 	Wait time.Duration
 
 	// DisconnectGrace is how long the context of a request with a key outlives
@@ -49,18 +50,30 @@ type Config struct {
 	// MaxRequestBytes is the largest body that is fingerprinted. A larger one
 	// gets a 413. What exceeds 1 MiB waits for the handler in a temporary file.
 	// The default is 128 MiB.
+	//
+	// Those files may take 64 times this size in all, and at least 2 GiB. When that
+	// room is full, an upload that is still arriving loses its file and gets a 503: of
+	// the subject that holds most, the one that has waited longest for its next MiB.
+	// A whole body keeps its file while its handler runs, so one subject's whole bodies
+	// may take only seven eighths of the room that others' leave, unless it has only
+	// one. Uploads whose subject is not yet known count as one subject's, and those
+	// without a key as another's.
 	MaxRequestBytes int64
 
 	// MaxRun is how long a handler or job with a key may run. Then its context is
-	// cancelled and its claim is no longer renewed, so the key is free at most a
-	// lease later. By default the context is left alone, and renewals end after
-	// the ttl or an hour, whichever is longer.
+	// cancelled, with a cause that matches [context.DeadlineExceeded], and its claim is
+	// no longer renewed, so the key is free at most a lease later. By default the context
+	// is left alone, and renewals end after the ttl or an hour, whichever is longer.
 	MaxRun time.Duration
 
 	// MaxSubjectBytes keeps one caller from filling the store for all. Each
 	// instance counts what it has stored for a subject, and lets that count drain
 	// over the ttl. Past the limit a new key gets a 429, and stored ones still
 	// replay. By default there is no limit.
+	//
+	// The count includes overhead and unfinished keys. An instance counts 65,536
+	// subjects, and beyond that forgets small ones. A subject over its limit never
+	// runs unguarded under [ProceedOnStoreFailure].
 	MaxSubjectBytes int64
 
 	// EncryptionKey, of 32 random bytes, encrypts all that the guard stores. By
@@ -73,7 +86,8 @@ type Config struct {
 	DecryptionKeys [][]byte
 
 	// DocsURL is the page that explains the API's keys. If it is set, each problem
-	// has it as its type, with the reason as fragment, and in a Link header.
+	// has it as its type, with the reason as fragment, and in a Link header. Its title
+	// then names the reason, and otherwise the status.
 	DocsURL string
 
 	// ErrorBody turns a refusal into the API's own error value, which is sent

@@ -23,11 +23,16 @@ func Key(ctx context.Context) (key string, ok bool) { return attempt.Key(ctx) }
 
 // Keep lets no other attempt follow the running one of the innermost request, job or
 // step. From the moment that it returns nil, a failure is stored as under [ReplayAll],
-// and a crash spends the key. In a step it marks that step alone.
+// and a crash spends the key. In a step it marks that step alone: if that leaves no result,
+// [StepOrRecover] still asks, and otherwise the step returns [ErrSpent].
 //
 // Call it just before an effect that must happen at most once, and do not make that
 // effect if it fails. It does nothing on a request without a key, and fails on a context
 // that has passed no guard.
+//
+// Keep takes one call to the store. If that fails, the attempt still counts as kept unless
+// its process dies. On a request that runs unguarded because the store has failed, Keep
+// returns [ErrStoreUnavailable].
 func Keep(ctx context.Context) error { return attempt.Keep(ctx) }
 
 // Unguarded marks a context that passes no guard on purpose, as in a unit test, or in code

@@ -7,9 +7,10 @@
 // effects makes a [Step] of each. Callers use [Retry] and [WithKey] with the
 // generated client.
 //
-// Keys live in a [Store]: in memory, or in Redis or Postgres through
-// packages redisstore and pgstore. An operator has [Guard.Check], [Guard.Inspect],
-// [Guard.Unfinished], [Guard.Erase] and [Guard.Forget], and the command idemctl.
+// Keys live in a [Store]: in memory, or in Redis, Postgres, MySQL or SQLite through
+// packages redisstore, pgstore and sqlstore. An operator has [Guard.Check],
+// [Guard.Inspect], [Guard.Unfinished], [Guard.Erase] and [Guard.Forget], and the
+// command idemctl.
 //
 // The package's folder is named runtime, so import it by name:
 //

@@ -57,7 +57,8 @@ type Job struct {
 	TTL time.Duration
 
 	// Resumable stores Subject, Key and Input until the job has finished, encrypted like
-	// a record, so that [Resume] can finish it if nothing delivers it again.
+	// a record, so that [Resume] can finish it if nothing delivers it again. On a store
+	// without Scan, such a job fails before it runs.
 	Resumable bool
 }
 
@@ -70,6 +71,13 @@ type Job struct {
 // spends the key. If work returns an error or panics, a retry runs it again or, after
 // [Keep], gets [ErrSpent]. A stored result that no longer decodes into T gives
 // [ErrSpent], and never a second run.
+//
+// JSON methods on a pointer count wherever the value stands, so big.Int works by value.
+// A number in an any comes back as a float64, or as a json.Number if it is an integer
+// whose digits that would change. The values that cannot be stored include a NaN, a cycle,
+// a channel in an any, a field that MarshalJSON writes and nothing reads, and a large
+// integer that UnmarshalJSON rounds. A stored result that decodes is replayed even if
+// its type would be refused.
 //
 // The context of work ends with ctx, and when another attempt has taken over the
 // key. A result is stored all the same.
@@ -98,8 +106,10 @@ func Do[T any](ctx context.Context, guard *Guard, j Job, work func(context.Conte
 //
 // At once, and then about every lease, it finds those jobs and does each as [Do] would, a few
 // at a time. A job that fails again waits for a lease, and then twice as long each time, up
-// to an hour. None is resumed later than its ttl from its first start, and one that was
-// forgotten does not start afresh. Each attempt reaches [Config.Observe], and a panic is logged.
+// to an hour. None is resumed later than its ttl from its first start, nor one that is
+// spent, erased or forgotten. One that is running when ctx ends is cancelled, and left to
+// the next Resume. Each attempt reaches [Config.Observe], and a panic is logged. An idle
+// Resume costs the same however many keys are stored.
 //
 // A request that must not stay half done calls Do with its own [ID] as the job's key, the
 // request as its input, and at least its own ttl.
@@ -138,13 +148,19 @@ func (g *Guard) jobKey(j Job) (string, error) {
 // no guard and is not [Unguarded], Step fails.
 //
 // Steps are found by name, so they may run side by side, and a deploy may add or
-// reorder them. A key can have 256. A name that has succeeded in this attempt is
-// an error, and so is a step inside a step. A step that is cut off between its
-// effect and its result runs again, with the same [ID].
+// reorder them. A key can have 256. A name that is running or has succeeded in this
+// attempt is an error, and so is a step inside a step. A step that is cut off between
+// its effect and its result runs again, with the same [ID].
 //
 // Starting a step binds the key to this request or input for the ttl, so any other
 // is refused before its handler starts. The attempt holds its key until each step that
-// it started has returned, and starts none once it has failed or lost the key.
+// it started has returned, and starts none once it has failed or lost the key. If two
+// attempts do run one step, both get the result that was stored first. If the store keeps
+// an attempt from a step, only a 2xx of that attempt is stored, unless it runs at most once.
+//
+// A step in strict middleware, before the handler or after a replay, is an error. On a
+// context from [context.WithoutCancel], a step that goes on after its request's answer is
+// stored is not cancelled, and one that starts then just runs.
 func Step[T any](ctx context.Context, name string, work func(context.Context) (T, error)) (T, error) {
 	return attempt.Step(ctx, name, work, nil)
 }
@@ -154,9 +170,9 @@ func Step[T any](ctx context.Context, name string, work func(context.Context) (T
 //
 // Whenever work has been started under this key and left no result, in this attempt or
 // an earlier one, ask runs in its place. began is work's latest start, by the clock of
-// the process that made it. If ask reports done, its result is the step's. Otherwise work
-// runs again. So while the effect may still be on its way, ask returns an error, which
-// leaves the step in doubt. Both functions get the same [ID].
+// the process that made it; asking does not move it. If ask reports done, its result is the
+// step's. Otherwise work runs again. So while the effect may still be on its way, ask returns
+// an error, which leaves the step in doubt. Both functions get the same [ID].
 //
 // On a request that runs unguarded because the store has failed, nothing can tell a
 // retry from a first attempt, so StepOrRecover returns [ErrStoreUnavailable].

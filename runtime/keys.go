@@ -25,6 +25,8 @@ func JoinKey(parts ...string) string {
 
 // Erase serves an erasure request. It removes a key's response, its steps' results and a
 // job's input, and leaves the key spent for the rest of its ttl, so that no late retry runs.
+// Its steps are spent too, and a late result is refused.
+//
 // found is false for an unknown key. A key in flight gives [ErrInFlight]. A job that a request
 // has started is a key of its own.
 //
@@ -64,7 +66,8 @@ func (g *Guard) erase(ctx context.Context, err error, job string, names ...strin
 // Forget deletes what is stored for a key, with its steps, so that its next use
 // runs the handler from the start. It is for repair, after an effect has been undone or
 // is known to be missing. It takes what [Guard.Erase] takes. An unknown key is no error, and
-// an attempt that is still running stores its record all the same.
+// an attempt that is still running stores its record all the same. A record that cannot be
+// read is deleted too.
 func (g *Guard) Forget(ctx context.Context, subject, key, operation string) error {
 	names, err := g.storeKeys(subject, key, operation)
 	return g.forget(ctx, err, names...)

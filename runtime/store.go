@@ -18,8 +18,9 @@ var ErrClaimLost = storage.ErrClaimLost
 // token: a store recognizes an owner by comparing bytes. A claim outlives its
 // attempt, and grows with its steps to tens of kilobytes.
 //
-// A value expires by the store's clock, and its key is then absent. Each method
-// is atomic, safe for concurrent use, and safe to repeat after a lost reply.
+// A value expires by the store's clock, and its key is then absent. No lifetime may
+// overflow, but one over 100 years may be cut to that. Each method is atomic, safe for
+// concurrent use, and safe to repeat after a lost reply.
 // Neither side modifies a slice after handing it to the other.
 //
 // A store that is full refuses only Claim, and only for an absent key. It never
@@ -35,7 +36,8 @@ var ErrClaimLost = storage.ErrClaimLost
 //	// the next cursor. "" is the first and the last. A key that is there throughout
 //	// comes at least once. With onlyClaims, keys that Complete wrote may be left out.
 //	// A prefix that ends in "}" names a group, whose keys only Claim writes, and must
-//	// cost no more beside a million other keys. [Guard.Unfinished] and [Resume] need it.
+//	// cost no more beside a million other keys. [Guard.Unfinished] and [Resume] need it,
+//	// and so do the calls that take an ID. A page may be empty. prefix is never a pattern.
 //	Scan(ctx context.Context, prefix, cursor string, onlyClaims bool) (keys []string, next string, err error)
 //
 //	// Shard names the server that has key, at once and without a call. Each

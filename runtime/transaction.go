@@ -22,6 +22,10 @@ import (
 // stored whatever the policy's [Replay]; one over [Config.MaxResponseBytes]
 // spends the key. write starts with the headers that a plain handler has set so far.
 //
+// A record that has expired is written over. If the commit leaves the claim behind, the
+// store never shows that claim again, even after the record has expired. [Store.Lookup]
+// says what the store does while the transaction is open.
+//
 // If the handler then sends that status and body, the guard writes no record of
 // its own, so the response is replayed if and only if the transaction commits.
 // After any other ending, and under [ReplayAll], it completes or releases the key

@@ -58,6 +58,11 @@ var _ idempotency.Store = (*Store)(nil)
 //
 // Give the store a db of its own, or one without a limit on its connections. It cannot
 // renew a lease while handlers hold them all.
+//
+// The isolation level, the time zone, clientFoundRows and interpolateParams make no
+// difference, and keys are compared as bytes. Records are sent as arguments, and no error
+// has one. A response whose headers take its record past half of max_allowed_packet
+// spends its key.
 func NewMySQL(db *sql.DB) *Store { return newStore(db, &mysql) }
 
 // NewSQLite returns a store in a SQLite file in WAL mode, whose tables [Store.Migrate]

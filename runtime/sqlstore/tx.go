@@ -42,7 +42,8 @@ var (
 // request without a key, or on a context from [idempotency.Unguarded]. It fails on
 // any other context that has passed no guard, on a request that was claimed in
 // another store, and inside a job or a step, which has [Store.ResultTx]. It also
-// fails if tx reaches other tables than the store's.
+// fails if tx reaches other tables than the store's, or if the database has already
+// ended it, as after a deadlock.
 func (s *Store) CompleteTx(ctx context.Context, tx *sql.Tx, write func(http.ResponseWriter) error) error {
 	return abortOn(idempotency.CompleteWith(ctx, s, write, s.inserter(ctx, tx)), tx)
 }
