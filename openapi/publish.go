@@ -22,6 +22,31 @@ import (
 // root comes first. An empty dest means <stem>.gen<ext>, or the folder
 // <stem>.gen, beside the document. No file of the document is ever among the
 // results. The error is of type [Errors].
+//
+// The folder mirrors the smallest one that holds the root and those files. The
+// references that are adjusted are $ref, operationRef, externalValue, a
+// discriminator's mapping, and errorSchema. In an example, a $ref is adjusted only
+// if it names a file that exists. Under an $id none is, nor in a document whose
+// $self is a URL or starts with a slash, since that is their base.
+//
+// Additions give way to what the document has:
+//
+//   - The problem schema gets a number if its name is taken. If components or
+//     schemas is itself a $ref, each response has it inline.
+//   - A query key beside a querystring parameter adds no parameter.
+//   - An added response lists the content of the range, or else the default, that
+//     covered its status. Two schemas under one media type are joined with anyOf, and
+//     so is that of an application/* or */* that the guard's media type would hide.
+//   - The replay header is not added to a response that has it or is behind a URL,
+//     nor to headers that are a $ref.
+//   - A merge key that would bring the wrong parameters or responses is overridden by
+//     a key of the operation's own. If it would bring a key too many, its alias is
+//     replaced by a copy.
+//
+// If kin-openapi can load the input offline and finds it valid, it must find the
+// result valid too. Examples, defaults and the document's own schemas are left out
+// of that. Of Swagger 2.0 it sees the root file alone, and nothing if a path item
+// is a $ref.
 func (d *Document) Publish(dest string) ([]File, error) {
 	p, err := d.reading.publication()
 	if err != nil {

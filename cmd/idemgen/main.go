@@ -31,7 +31,8 @@
 //	-w
 //		Rewrite the input in place instead.
 //	-generate LIST
-//		The outputs to write: code, spec or, by default, code,spec.
+//		The outputs to write: code, spec or, by default, code,spec. The code
+//		includes oapi-codegen's.
 //	-router NAME
 //		Write middleware for handwritten handlers on this router: nethttp, gin,
 //		echo4, echo5, fiber2, fiber3 or huma.
@@ -45,11 +46,18 @@
 //	-list
 //		Write nothing; print every unsafe operation and its policy.
 //	-version
-//		Print the version.
+//		Print the module's version, which for a git URL names the commit, or
+//		"(devel) from" and the folder that a replace points at.
 //
 // The exit status is 0 if the work is done or the outputs are up to date, 1 if
 // -check finds one stale or a mount unguarded, and 2 for any error. After an
-// error nothing has been written.
+// error nothing has been written. A fault of a file as a whole is reported at 1:1,
+// and so are oapi-codegen's own. Columns count characters of the file on disk.
+//
+// A file that would not change is not touched, and one that does keeps its
+// permissions and symbolic links. A document that was saved during the run is not
+// overwritten. A document's line ends, byte-order mark and encoding do not change
+// the Go code, and a Go file that git checked out with CRLF counts as up to date.
 package main
 
 import "os"

@@ -33,10 +33,14 @@ import (
 // Where a request takes steps, itself or in a job, Verify first rehearses a resume. The
 // handler runs to its end, the guard holds that response back, and a retry with every step
 // replayed must give the same status, body and Location, except where [MayDiffer] allows.
-// So each step runs once and the code outside them twice, as after a crash. Nothing is
-// rehearsed after a step that failed, after Keep or CompleteTx, under ReplayAll, or in
-// another process. Verify also fails for a step that takes ID from an outer context and
-// never from its own.
+// So each step runs once and the code outside them twice, as after a crash. JSON is
+// compared by value, and Config.Observe gets the outcome released before stored. No client
+// can turn a rehearsal on.
+//
+// Nothing is rehearsed in another process, under ReplayAll, after CompleteTx or a Keep outside
+// a step, or if a step has failed or is still running. A job that took steps before that point
+// stays unfinished in the test's store. In its own process, Verify also fails for a step that
+// takes ID from an outer context and never from its own.
 //
 // Of a key of several parts, the fresh value goes into each that the request leaves out. If it
 // has them all, the value goes into the first that is no boolean, and the others stay.

@@ -19,8 +19,36 @@ import (
 	"github.com/idemgen/idemgen/openapi/internal/tree"
 )
 
-// The marks are a stored format, described in docs/document.md: every later
-// release must undo a file that holds them, and find the same sums.
+// The marks are a stored format: every later release must undo a file that holds
+// them, and find the same sums.
+//
+// A mark, x-idemgen: true, says that its mapping was added. It means nothing
+// outside these places, which each version of the format extends:
+//
+//  1. A header parameter, a 400, 409 or 422, or a schema named IdempotencyProblem….
+//  2. A query parameter with maxLength: 255, a boolean response header, or a 401,
+//     413, 429 or 503 that has Idempotency-Error.
+//  3. A 500 that has Idempotency-Error.
+//  4. For Swagger 2.0, a query parameter or header as in version 2, that has a
+//     description and no schema.
+//
+// A note says what was replaced:
+//
+//   - x-idemgen-KEY: {was, sum}, beside KEY, says that the value of KEY was filled,
+//     replaced or copied in.
+//   - x-idemgen-self: {was, sum} says the same of the path item, operation or
+//     response that holds it.
+//   - x-idemgen-ref, in place of a $ref key, is the $ref that the copied keys beside
+//     it stand in for.
+//
+// The field was is the exact text that followed the key's colon, such as " *paging",
+// " []" or "", with the file's line break written \n. A note without it says that the
+// key was not there. The field sum marks a copy. It is 12 hexadecimal digits of a
+// SHA-256 over the copy's values, leaving out additions, the order of keys, and the
+// folders in references.
+//
+// A parameters, responses, headers, components, schemas or definitions that holds only
+// additions, and has no note, was created for them and goes with them.
 const (
 	// Mark is the key, with the value true, of every addition.
 	Mark = "x-idemgen"
