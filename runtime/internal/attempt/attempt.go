@@ -100,7 +100,7 @@ type Attempt struct {
 
 	claim     record.Record  // what the key is to hold
 	value     []byte         // the claim that was last sent
-	undo      storage.Write  // puts back what the key held before
+	undo      *storage.Write // puts back what the key held before
 	committed *record.Record // what was last written in a transaction
 	written   []byte         // and its value
 }

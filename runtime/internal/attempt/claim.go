@@ -98,7 +98,7 @@ func (a *Attempt) ask(busy bool) reply {
 			} else if !own {
 				return a.saw(*found, false)
 			}
-			usurper = &found.Fingerprint
+			usurper = new(found.Fingerprint)
 		}
 	}
 	return reply{refusal: Answer{Outcome: wire.RequestInFlight}}
@@ -149,20 +149,9 @@ func (a *Attempt) take(before storage.Found) reply {
 	}}
 	rand.Read(claim.Attempt.Owner[:])
 	if before.Value != nil {
-		if claim.Attempt.Began = before.Attempt.Began; before.Fingerprint == a.target.Fingerprint {
-			claim.Attempt.Input = before.Attempt.Input
-		}
-		switch pending, err := t.noteFinished(a.values, key, &claim); {
-		case err != nil:
-			return storeFailed(err, false)
-		case pending:
-			return reply{refusal: Answer{Outcome: wire.RequestInFlight}}
-		}
-		// The claim of a crash outlives, by up to a lease, a result that it had yet to note.
-		if before.Attempt.Progress == record.Running && before.Left <= t.Store.Lease {
-			for i := range claim.Steps.Started {
-				claim.Steps.Started[i].Kept = true
-			}
+		var refused reply
+		if claim, refused = a.succeed(before, claim); refused.refusal.Outcome != "" {
+			return refused
 		}
 	}
 	newInput, err := a.needsInput(&claim)
@@ -173,10 +162,10 @@ func (a *Attempt) take(before storage.Found) reply {
 		return storeFailed(err, false)
 	}
 	value := t.Store.Codec.Encode(key, &claim)
-	undo := storage.Write{Kind: storage.Undo, Key: key, Attempt: claim.Attempt, Old: value, Value: before.Value, Lifetime: before.Left}
+	undo := &storage.Write{Kind: storage.Undo, Key: key, Attempt: claim.Attempt, Old: value, Value: before.Value, Lifetime: before.Left}
 	undo.Attempt.Count = 0 // so that it covers no claim but the attempt's own
 
-	found, taken, err := t.Store.Swap(a.values, storage.Fresh, storage.Swap{Key: key, Old: before.Value, Claim: value, Lifetime: t.Store.Lease + claim.Attempt.TTL, AtAnyRisk: t.Proceed, Undo: &undo})
+	found, taken, err := t.Store.Swap(a.values, storage.Fresh, storage.Swap{Key: key, Old: before.Value, Claim: value, Lifetime: t.Store.Lease + claim.Attempt.TTL, AtAnyRisk: t.Proceed, Undo: undo})
 	switch {
 	case err != nil:
 		return storeFailed(err, true)
@@ -192,6 +181,27 @@ func (a *Attempt) take(before storage.Found) reply {
 		return storeFailed(err, false)
 	}
 	return reply{taker: a, found: storage.Found{Value: value, Record: claim}}
+}
+
+// succeed returns claim with what it inherits from before, which is an unfinished key's.
+func (a *Attempt) succeed(before storage.Found, claim record.Record) (_ record.Record, refused reply) {
+	t := a.terms
+	if claim.Attempt.Began = before.Attempt.Began; before.Fingerprint == a.target.Fingerprint {
+		claim.Attempt.Input = before.Attempt.Input
+	}
+	switch pending, err := t.noteFinished(a.values, a.target.Key, &claim); {
+	case err != nil:
+		return claim, storeFailed(err, false)
+	case pending:
+		return claim, reply{refusal: Answer{Outcome: wire.RequestInFlight}}
+	}
+	// The claim of a crash outlives, by up to a lease, a result that it had yet to note.
+	if before.Attempt.Progress == record.Running && before.Left <= t.Store.Lease {
+		for i := range claim.Steps.Started {
+			claim.Steps.Started[i].Kept = true
+		}
+	}
+	return claim, reply{}
 }
 
 // judge returns what r means for this attempt, which need not be the one that asked.

@@ -42,7 +42,7 @@ const (
 const maxRenewals = 2
 
 // hold begins the renewals of a claim that was sent at sent.
-func (a *Attempt) hold(claim record.Record, value []byte, undo storage.Write, sent time.Time) {
+func (a *Attempt) hold(claim record.Record, value []byte, undo *storage.Write, sent time.Time) {
 	a.Context() // a renewal may have to cancel it
 	t := a.terms
 	t.held.Add(1)

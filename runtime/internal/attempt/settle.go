@@ -110,7 +110,7 @@ func (a *Attempt) Undo() {
 		a.mu.Unlock()
 		return
 	}
-	now, w := a.letGo(released, storage.Undo), a.undo
+	now, w := a.letGo(released, storage.Undo), *a.undo
 	w.Old, w.Unsure = now.Old, now.Unsure
 	a.mu.Unlock()
 	if a.terms.Store.Write(a.values, w).Late == nil && w.Value == nil {

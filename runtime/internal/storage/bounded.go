@@ -104,6 +104,11 @@ func (s *Store) do(ctx context.Context, class Class, c command) (r result) {
 // on another goroutine, which is then abandoned. Nothing less bounds a client
 // that ignores its context.
 func (s *Store) bound(ctx context.Context, on *shard, c command, deadline time.Time) result {
+	if s.punctual {
+		if shared := s.sharing(ctx, deadline); shared != nil {
+			return s.run(shared, c)
+		}
+	}
 	ctx, cancel := context.WithDeadline(context.WithValue(ctx, callerKey{}, s), deadline)
 	defer cancel()
 	switch {

@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/idemgen/idemgen/runtime/internal/record"
@@ -63,7 +64,8 @@ type Store struct {
 
 	open     context.Context // ends the work in the background
 	stop     context.CancelFunc
-	shards   sync.Map // by name
+	shards   sync.Map                       // by name
+	deadline atomic.Pointer[sharedDeadline] // the latest
 	underway underway
 	endings  backlog // the writes that leave a record or an unfinished key, by key
 	undoings backlog // those that take a claim back, by its owner
