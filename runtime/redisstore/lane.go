@@ -31,13 +31,17 @@ type call struct {
 	room     [1]redis.Cmder // saves most calls an allocation
 	watched  bool           // its caller needs view
 	view     view
-	done     chan struct{}
-	err      error // nil leaves each command its own result
+	done     chan struct{} // has room for the end
+	err      error         // nil leaves each command its own result
 }
 
+// spareCalls holds calls whose callers have seen their end.
+var spareCalls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}
+
+// end hands c back to its caller, after which a lane must not touch it.
 func (c *call) end(err error) {
 	c.err = err
-	close(c.done)
+	c.done <- struct{}{}
 }
 
 // A lane gathers the calls for one server into batches. A call goes at once if

@@ -77,13 +77,13 @@ func (s *sender) send(ctx context.Context, key string, size int, seen *view, com
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c := &call{ctx: ctx, key: key, size: size, watched: seen != nil}
+	c := spareCalls.Get().(*call)
+	c.ctx, c.key, c.size, c.watched = ctx, key, size, seen != nil
 	c.commands = append(c.room[:0], commands...)
 	if s.inline != nil && s.lane.enter() {
 		defer s.lane.leave()
 		c.err = s.master.send(s.inline, []*call{c})
 	} else {
-		c.done = make(chan struct{})
 		s.lane.add(c)
 		select {
 		case <-c.done:
@@ -94,7 +94,10 @@ func (s *sender) send(ctx context.Context, key string, size int, seen *view, com
 	if seen != nil {
 		*seen = c.view
 	}
-	return c.err
+	err := c.err
+	*c = call{done: c.done}
+	spareCalls.Put(c)
+	return err
 }
 
 // byMaster returns a lane that only sorts calls into a lane for each master, so

@@ -26,7 +26,7 @@ func TestCallsThatWaitForAConnectionAreSpreadOverAll(t *testing.T) {
 		}}
 		var all []*call
 		for range calls {
-			all = append(all, &call{ctx: t.Context(), done: make(chan struct{})})
+			all = append(all, &call{ctx: t.Context(), done: make(chan struct{}, 1)})
 			l.add(all[len(all)-1])
 		}
 		for _, c := range all {

@@ -88,8 +88,7 @@ func (g *gate) enter(ctx context.Context, class Class, weight int) (*ticket, err
 	pause := min(max(t.arrived.Sub(g.lastAnswer)/4, g.timeout/2), g.timeout)
 	probes := t.arrived.Sub(g.lastStart) > pause && g.silent(t.arrived)
 	if begun := g.first(Finish); probes && begun != nil {
-		g.start(begun, t.arrived)
-		g.dequeue(begun, nil)
+		g.admit(begun, t.arrived)
 		probes = false
 	}
 	if probes || g.first(class) == nil && g.fits(t, t.arrived) {
@@ -151,8 +150,7 @@ func (g *gate) leave(t *ticket, end callEnd) {
 		// Calls that have timed out still cost a slow store time, so it gets ever fewer.
 		g.limit, g.latency = max(g.limit/2, 1), 0
 		if begun := g.first(Finish); begun != nil && g.running == 0 { // or else new work would take its place
-			g.start(begun, now)
-			g.dequeue(begun, nil)
+			g.admit(begun, now)
 		}
 		for next := g.first(Fresh); next != nil && g.silent(now); next = g.first(Fresh) {
 			g.dequeue(next, errStalled)
@@ -260,8 +258,7 @@ func (g *gate) resumes(now time.Time) time.Time {
 func (g *gate) dispatch(now time.Time) {
 	next := g.first(Fresh)
 	for ; next != nil && g.fits(next, now); next = g.first(Fresh) {
-		g.start(next, now)
-		g.dequeue(next, nil)
+		g.admit(next, now)
 	}
 	if wait := g.resumes(now).Sub(now); next != nil && wait > 0 && !g.waking {
 		g.waking = true
@@ -300,6 +297,12 @@ func (g *gate) start(t *ticket, now time.Time) {
 	}
 	g.running += t.weight
 	t.started, t.load, g.lastStart = now, g.running, now
+}
+
+// admit starts a call that has waited.
+func (g *gate) admit(t *ticket, now time.Time) {
+	g.start(t, now)
+	g.dequeue(t, nil)
 }
 
 func (g *gate) dequeue(t *ticket, verdict error) {
