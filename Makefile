@@ -5,34 +5,43 @@ LINT := $(CURDIR)/.bin/golangci-lint-$(LINT_VERSION)
 # Runs a command in each module and stops at the first failure.
 each = for module in $(MODULES); do (cd $$module && $(1)) || exit 1; done
 
-.PHONY: test test-compiling test-timed test-newest-clients lint vet demo check-example bench crash-test failover-test api soak test-old-fasthttp test-ogen-corpus servers
+.PHONY: test test-compiling test-faults test-root test-e2e test-newest-clients lint vet demo check-example bench crash-test failover-test api soak test-old-fasthttp test-ogen-corpus servers
 
-# Many tests wait for a lease or a server, so more packages run at once than a small
-# machine has cores. By default the race detector sleeps for a second at every exit.
-GO_TEST := IDEMGEN_REQUIRE_SERVERS=1 GORACE=atexit_sleep_ms=0 go test -race -count=1 -timeout 30m -p 3
+# `make vet` does the vetting. By default the race detector sleeps for a second at every exit.
+GO_TEST := env IDEMGEN_REQUIRE_SERVERS=1 GORACE=atexit_sleep_ms=0 go test -vet=off -count=1 -timeout 30m
 
 # The root module requires the oldest go-redis and pgx that work, and internal/e2e the newest.
 STORES := $(addprefix github.com/idemgen/idemgen/runtime/,redisstore pgstore)
 
-# Tests both modules against real servers; here a missing server is a failure. Packages
-# that mostly compile and compute get the time that those with leases leave, and the fault
-# and history tests, whose leases are shortest, run beside no other such package.
-test:
-	@$(MAKE) --no-print-directory -j2 test-timed test-compiling
+# Packages that mostly parse and compile. The race detector makes that up to ten times
+# slower, so it sees only their tests in which goroutines share something.
+COMPILING := /(cmd|openapi|generator|fingerprint|release|mounts|swagger2|swag|goswagger)(/|$$)
+CONCURRENT := SideBySide|ShareNoState|TakeTurns|OnCluster|CtrlC|LongSearch
+CONCURRENT_IN := ./cmd/... ./generator ./runtime/internal/fingerprint
 
-COMPILING := /(cmd|openapi|generator|release|canon|locate|fingerprint)(/|$$)
+# Tests both modules against real servers; here a missing server is a failure. The
+# compiling packages get the time that those with leases leave.
+test:
+	@$(MAKE) --no-print-directory -j3 test-root test-e2e test-compiling
 
 test-compiling: servers
-	@$(call each,$(GO_TEST:go=nice go) $$(go list ./... | grep -E '$(COMPILING)'))
+	@$(call each,nice $(GO_TEST) $$(go list ./... | grep -E '$(COMPILING)'))
+	@nice $(GO_TEST) -race -run '$(CONCURRENT)' $(CONCURRENT_IN)
 
-test-timed: servers
-	@cd internal/e2e && $(GO_TEST) ./faults/...
-	@cd internal/e2e && $(GO_TEST) ./history
-	@cd internal/e2e && $(GO_TEST) $$(go list ./... | grep -vE '$(COMPILING)|/faults|/history') $(STORES)
-	@$(GO_TEST) $$(go list ./... | grep -vE '$(COMPILING)')
+# These have the shortest leases, so they run beside no other package that has leases.
+test-faults: servers
+	@cd internal/e2e && $(GO_TEST) -race ./faults/...
+	@cd internal/e2e && $(GO_TEST) -race ./history
+
+# Many of these tests wait for a lease or a server, so the two modules run side by side.
+test-root: test-faults
+	@$(GO_TEST) -race -p 2 $$(go list ./... | grep -vE '$(COMPILING)')
+
+test-e2e: test-faults
+	@cd internal/e2e && $(GO_TEST) -race -p 2 $$(go list ./... | grep -vE '$(COMPILING)|/faults|/history') $(STORES)
 
 test-newest-clients: servers
-	@cd internal/e2e && $(GO_TEST) $(STORES)
+	@cd internal/e2e && $(GO_TEST) -race $(STORES)
 
 lint: $(LINT)
 	@$(call each,$(LINT) run --config $(CURDIR)/.golangci.yml ./...)

@@ -42,6 +42,9 @@ func corpus(t testing.TB) []corpusDocument {
 	if os.Getenv("IDEMGEN_CORPUS") == "" {
 		t.Skip("IDEMGEN_CORPUS does not name a folder of public documents")
 	}
+	if testing.Short() {
+		t.Skip("reads megabytes of documents")
+	}
 	dir := os.Getenv("IDEMGEN_CORPUS")
 	return append(listedIn(t, os.DirFS(dir)), listedIn(t, os.DirFS(path.Join(dir, "swagger2")))...)
 }

@@ -78,10 +78,14 @@ func (d publicDocument) prepare(t testing.TB, dir, oapiCodegen string) {
 	writeFile(t, filepath.Join(dir, d.root), slices.Concat(src[:at], []byte(annotation), src[at:]))
 }
 
+// unoptimized saves most of the compiler's time. -check compiles the package too, and
+// under the same flags the build cache serves the next command.
+const unoptimized = "GOFLAGS='-gcflags=-N -l -dwarf=false'"
+
 func TestPublicDocumentsGenerateAndCompile(t *testing.T) {
 	t.Parallel()
 	docs, module := corpus(t), newModule(t)
-	idemgen, oapiCodegen := build(t, "./cmd/idemgen"), build(t, oapiCodegenCommand)
+	idemgen, oapiCodegen := idemgenPath(t), build(t, oapiCodegenCommand)
 	for _, doc := range docs {
 		t.Run(doc.name, func(t *testing.T) {
 			t.Parallel()
@@ -91,7 +95,7 @@ func TestPublicDocumentsGenerateAndCompile(t *testing.T) {
 
 			// The second run starts from a document that has the additions.
 			mustRun(t, dir, idemgen, "-w", "-oapi-config", "oapi.yaml", doc.root)
-			mustRun(t, dir, idemgen, "-check", "-w", "-oapi-config", "oapi.yaml", doc.root)
+			mustRun(t, dir, "env", unoptimized, idemgen, "-check", "-w", "-oapi-config", "oapi.yaml", doc.root)
 			if !bytes.Equal(readFile(t, filepath.Join(dir, "api.gen.go")), unannotated) {
 				t.Error("annotating changed oapi-codegen's output")
 			}
@@ -100,10 +104,10 @@ func TestPublicDocumentsGenerateAndCompile(t *testing.T) {
 				t.Errorf("%d operations are guarded, want %d", got, doc.unsafe)
 			}
 
-			mustRun(t, dir, "go", "build", "-gcflags=-N -l", ".") // optimizing takes most of the time
+			mustRun(t, dir, "env", unoptimized, "go", "build", ".")
 			if test, err := os.ReadFile(filepath.Join("testdata", doc.name+"_test.go")); err == nil {
 				writeFile(t, filepath.Join(dir, "served_test.go"), test)
-				mustRun(t, dir, "go", "test", ".")
+				mustRun(t, dir, "env", unoptimized, "go", "test", ".")
 			}
 		})
 	}

@@ -46,6 +46,7 @@ func TestGolden(t *testing.T) {
 			compareCase(t, got, filepath.Join(source, "want"))
 
 			if advice := pinAdvice.FindSubmatch(got["transcript"]); advice != nil {
+				skipIfShort(t)
 				pinned := newModule(t)
 				if err := os.Rename(dir, filepath.Join(pinned, name)); err != nil {
 					t.Fatal(err)
@@ -65,6 +66,7 @@ func TestGolden(t *testing.T) {
 	}
 	running.Wait()
 	t.Run("compiled", func(t *testing.T) {
+		skipIfShort(t)
 		if int(ran.Load()) < len(cases) {
 			t.Skip("needs every case")
 		}

@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -80,12 +81,31 @@ func mustRun(t testing.TB, dir, program string, args ...string) *os.ProcessState
 	return cmd.ProcessState
 }
 
-// build builds a command as users get it, without the race detector.
+// build builds a command once, without the race detector.
 func build(t testing.TB, command string) string {
 	t.Helper()
-	dir := t.TempDir()
-	mustRun(t, checkout, "go", "build", "-o", dir, command)
-	return filepath.Join(dir, filepath.Base(command))
+	skipIfShort(t)
+	// TestMain removes the folder that it has put on the PATH.
+	self, err := exec.LookPath("idemgen")
+	if err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(filepath.Dir(self), "built", filepath.Base(command))
+	building.Lock()
+	defer building.Unlock()
+	if _, err := os.Stat(path); err != nil {
+		mustRun(t, checkout, "go", "build", "-ldflags=-w", "-o", path, command)
+	}
+	return path
+}
+
+var building sync.Mutex
+
+func skipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("compiles a program")
+	}
 }
 
 // newModule returns the folder of an empty module, example.com/golden, that

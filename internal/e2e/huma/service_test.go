@@ -33,6 +33,9 @@ func TestServiceServesOnlyThePublishedDocument(t *testing.T) {
 }
 
 func TestGenerateWorksFromNothingAndAfterANewOperation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiles a program")
+	}
 	t.Parallel()
 	// The copy is a module of its own, with this one's requirements.
 	dir := t.TempDir()

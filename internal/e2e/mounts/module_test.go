@@ -37,6 +37,9 @@ func must[T any](v T, err error) T {
 }
 
 func newModule(t *testing.T) *module {
+	if testing.Short() {
+		t.Skip("compiles a program")
+	}
 	m := &module{T: t, dir: t.TempDir()}
 	goMod := strings.Replace(string(must(os.ReadFile("../go.mod"))), "github.com/idemgen/idemgen/internal/e2e", "shop", 1)
 	goMod = strings.Replace(goMod, "=> ../..", "=> "+must(filepath.Abs("../../..")), 1)

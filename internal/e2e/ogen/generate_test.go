@@ -32,6 +32,9 @@ var tools = sync.OnceValues(func() (map[string]string, error) {
 // run runs a generator or another program in dir, and returns all that it printed.
 func run(t *testing.T, dir, program string, args ...string) (string, error) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("builds the generators from source")
+	}
 	paths, err := tools()
 	check(t, err)
 	if path, ok := paths[program]; ok {

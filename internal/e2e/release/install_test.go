@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,17 +28,16 @@ const (
 )
 
 // The installs share a module cache that is theirs alone, so the versions that
-// they make up never reach the machine's. With -trimpath, the build cache serves
-// them all the same.
+// they make up never reach the machine's.
 func TestInstall(t *testing.T) {
 	if testing.Short() {
-		t.Skip("builds idemgen and its dependencies from source")
+		t.Skip("builds idemgen from source")
 	}
 	t.Parallel()
 	dependencies := serveDependencies(t)
 	work := t.TempDir()
 	env := []string{
-		"GOMODCACHE=" + filepath.Join(work, "modules"), "GOFLAGS=-modcacherw -trimpath", "GOWORK=off",
+		"GOMODCACHE=" + filepath.Join(work, "modules"), "GOFLAGS=-modcacherw", "GOWORK=off",
 		"GOPROXY=" + dependencies, "GOSUMDB=off", // the machine's cache has checked them
 		"GOENV=off", "GOTOOLCHAIN=local", "GOPRIVATE=", "GONOPROXY=", "GOVCS=", "GOCACHE=" + run(t, root, nil, "go", "env", "GOCACHE"),
 		"GIT_CONFIG_GLOBAL=" + filepath.Join(work, "gitconfig"), "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file",
@@ -154,10 +154,29 @@ func (s *service) run(name string, args ...string) string {
 	return run(s.t, s.dir, s.env, name, args...)
 }
 
+// reuseCompiledDependencies points the service at the machine's copy of each dependency, for
+// the version that idemgen requires. The build cache knows a package by its folder, and
+// go tool ignores -trimpath, so it would compile them all again from the test's module cache.
+func (s *service) reuseCompiledDependencies() {
+	const format = `{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}}={{.Dir}}{{end}}{{end}}`
+	modules := strings.Split(run(s.t, root, nil, "go", "list", "-deps", "-f", format, "./..."), "\n")
+	slices.Sort(modules)
+	args := []string{"mod", "edit"}
+	for _, replacement := range slices.Compact(modules) {
+		_, dir, ok := strings.Cut(replacement, "=")
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); ok && err == nil {
+			args = append(args, "-replace", replacement)
+		}
+	}
+	s.run("go", args...)
+}
+
 // work checks the version of the installed idemgen, and then generates, builds
 // and calls a service with it. It installs idemctl beside it.
 func (s *service) work(version string) {
 	t := s.t
+	s.run("go", "list", "-deps", command) // fails if the install has left a module or its sum out
+	s.reuseCompiledDependencies()
 	if got := s.run("go", "tool", "idemgen", "-version"); !regexp.MustCompile(`^idemgen ` + version + `$`).MatchString(got) {
 		t.Errorf("-version prints %q, want idemgen %s", got, version)
 	}
@@ -168,7 +187,7 @@ func (s *service) work(version string) {
 	if got := s.run("go", "tool", "idemctl", "-version"); !regexp.MustCompile(`^idemctl ` + version + `$`).MatchString(got) {
 		t.Errorf("-version prints %q, want idemctl %s", got, version)
 	}
-	s.run("go", "build", "-o", "payments", ".")
+	s.run("go", "build", "-ldflags=-w", "-o", "payments", ".")
 	s.run("go", "-C", "api", "tool", "idemgen", "-check", "-oapi-config", "oapi.yaml", "openapi.yaml")
 
 	published, err := os.ReadFile(filepath.Join(s.dir, "api", "openapi.gen.yaml"))

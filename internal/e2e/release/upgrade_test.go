@@ -10,6 +10,9 @@ import (
 
 // Each package of testdata/upgrade has the Go file that commit 4169ae3 generated.
 func TestCodeOfAnEarlierReleaseFailsToCompileUntilItIsGeneratedAgain(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds idemgen and ogen from source")
+	}
 	t.Parallel()
 	const earlier = "testdata/upgrade"
 	dir := t.TempDir()

@@ -66,6 +66,9 @@ func TestPublicDocumentsCompileForEveryRouter(t *testing.T) {
 	if corpus == "" {
 		t.Skip("IDEMGEN_CORPUS does not name a folder of public documents")
 	}
+	if testing.Short() {
+		t.Skip("compiles a package for each document and router")
+	}
 	// An overlay puts the packages into this module, which has the routers.
 	overlay, packages := struct{ Replace map[string]string }{map[string]string{}}, []string{}
 	for path, unsafe := range listed(t, corpus, filepath.Join(corpus, "swagger2")) {
@@ -93,7 +96,7 @@ func TestPublicDocumentsCompileForEveryRouter(t *testing.T) {
 	overlayPath := filepath.Join(t.TempDir(), "overlay.json")
 	check(t, os.WriteFile(overlayPath, data, 0o666))
 	// Optimizing would take most of the time.
-	build := exec.CommandContext(t.Context(), "go", append([]string{"build", "-gcflags=-N -l", "-overlay", overlayPath}, packages...)...)
+	build := exec.CommandContext(t.Context(), "go", append([]string{"build", "-gcflags=-N -l -dwarf=false", "-overlay", overlayPath}, packages...)...)
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, out)
 	}
