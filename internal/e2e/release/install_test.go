@@ -208,16 +208,22 @@ func (s *service) work(version string) {
 		{"k1", "201 charge 1 to a1, replayed [true]"},
 		{"k2", "201 charge 2 to a1, replayed []"},
 	} {
-		r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, charges, nil)
-		check(t, err)
-		r.Header.Set("Idempotency-Key", call.key)
-		resp, err := http.DefaultClient.Do(r)
-		check(t, err)
-		body, err := io.ReadAll(resp.Body)
-		check(t, err)
-		check(t, resp.Body.Close())
-		if got := fmt.Sprintf("%d %s, replayed %v", resp.StatusCode, body, resp.Header["Idempotent-Replayed"]); got != call.want {
+		if got := post(t, charges, call.key); got != call.want {
 			t.Errorf("got %q, want %q", got, call.want)
 		}
 	}
+}
+
+// post returns the status and body of the answer, and whether it is a replay.
+func post(t *testing.T, url, key string) string {
+	t.Helper()
+	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, nil)
+	check(t, err)
+	r.Header.Set("Idempotency-Key", key)
+	resp, err := http.DefaultClient.Do(r)
+	check(t, err)
+	body, err := io.ReadAll(resp.Body)
+	check(t, err)
+	check(t, resp.Body.Close())
+	return fmt.Sprintf("%d %s, replayed %v", resp.StatusCode, body, resp.Header["Idempotent-Replayed"])
 }

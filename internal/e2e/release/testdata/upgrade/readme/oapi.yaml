@@ -1,0 +1,3 @@
+package: main
+output: api.gen.go
+generate: {models: true, std-http-server: true}
