@@ -53,7 +53,7 @@ func TestMistakesPanicAtConstruction(t *testing.T) {
 func TestAGuardThatProtectsNothingSaysSo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		used, forgotten := newService(t, idempotency.Config{}, idempotency.Policy{}, created), &service{t: t}
-		if _, err := idempotency.New(idempotency.Config{Prefix: "test", Store: idempotency.NewMemoryStore(64 << 20), Logger: slog.New(slog.NewTextHandler(forgotten, nil))}); err != nil {
+		if _, err := idempotency.New(idempotency.Config{Prefix: "test", Store: idempotency.NewMemoryStore(64 << 20), Logger: slog.New(slog.NewTextHandler(&forgotten.log, nil))}); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Hour)

@@ -1,7 +1,6 @@
 package idempotency_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -15,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -24,37 +24,22 @@ type service struct {
 	t     *testing.T
 	guard *idempotency.Guard
 	runs  atomic.Int32
+	log   testguard.Log
 
 	mu       sync.Mutex
-	log      bytes.Buffer
 	outcomes []string
-}
-
-func (s *service) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.log.Write(p)
 }
 
 func newService(t *testing.T, config idempotency.Config, policy idempotency.Policy, handler http.HandlerFunc) *service {
 	t.Helper()
 	s := &service{t: t}
-	config.Prefix, config.Logger = "test", slog.New(slog.NewTextHandler(s, nil))
+	config.Prefix, config.Logger = "test", slog.New(slog.NewTextHandler(&s.log, nil))
 	config.Observe = func(_ context.Context, e idempotency.Event) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.outcomes = append(s.outcomes, e.Outcome)
 	}
-	if config.Store == nil {
-		memory := idempotency.NewMemoryStore(256 << 20)
-		t.Cleanup(memory.Close)
-		config.Store = memory
-	}
-	var err error
-	if s.guard, err = idempotency.New(config); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { s.guard.Close() })
+	s.guard = testguard.New(t, config)
 	s.Handler = s.guard.Middleware(policy, anonymous)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.runs.Add(1)
 		handler(w, r)
@@ -94,11 +79,7 @@ func (s *service) expect(runs int32, outcomes ...string) {
 // expectLog checks that the log has one line for each of texts.
 func (s *service) expectLog(texts ...string) {
 	s.t.Helper()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !slices.EqualFunc(slices.Collect(strings.Lines(s.log.String())), texts, strings.Contains) {
-		s.t.Errorf("want lines with %q, got log:\n%s", texts, &s.log)
-	}
+	s.log.Want(s.t, texts...)
 }
 
 // A faultyStore is a memory store whose calls first pass through a hook, which

@@ -37,14 +37,14 @@ var lastRetry = map[string]time.Duration{
 	"adyen": 30 * 24 * time.Hour, "twilio": 15 * time.Second, "sns": time.Hour,
 }
 
-// A service is the receiver, with a count of the events that it has handled.
-type service struct {
+// A countingReceiver is the receiver, with a count of the events that it has handled.
+type countingReceiver struct {
 	http.Handler
 	handled int
 	failure error
 }
 
-func newService(t *testing.T) *service {
+func newCountingReceiver(t *testing.T) *countingReceiver {
 	checks, err := newChecks(func(name string) string { return environment[name] })
 	if err != nil {
 		t.Fatal(err)
@@ -54,7 +54,7 @@ func newService(t *testing.T) *service {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { guard.Close() })
-	s := &service{}
+	s := &countingReceiver{}
 	s.Handler = newHandler(receiver{handle: func(context.Context, string) error {
 		if s.failure == nil {
 			s.handled++
@@ -64,7 +64,7 @@ func newService(t *testing.T) *service {
 	return s
 }
 
-func (s *service) expect(t *testing.T, r *http.Request, status, handled int) {
+func (s *countingReceiver) expect(t *testing.T, r *http.Request, status, handled int) {
 	t.Helper()
 	w := httptest.NewRecorder()
 	if s.ServeHTTP(w, r); w.Code != status || s.handled != handled {
@@ -109,16 +109,16 @@ func sign(r *http.Request, secret string) *http.Request {
 }
 
 // eachSender runs test for each sender, on a clock of its own.
-func eachSender(t *testing.T, test func(t *testing.T, s *service, sender string)) {
+func eachSender(t *testing.T, test func(t *testing.T, s *countingReceiver, sender string)) {
 	for sender := range lastRetry {
 		t.Run(sender, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(t, newService(t), sender) })
+			synctest.Test(t, func(t *testing.T) { test(t, newCountingReceiver(t), sender) })
 		})
 	}
 }
 
 func TestEveryOperationIsGuarded(t *testing.T) {
-	handler := newService(t)
+	handler := newCountingReceiver(t)
 	signer := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		handler.ServeHTTP(w, sign(r, secret))
 	})
@@ -128,7 +128,7 @@ func TestEveryOperationIsGuarded(t *testing.T) {
 }
 
 func TestARedeliveredEventIsHandledOnce(t *testing.T) {
-	eachSender(t, func(t *testing.T, s *service, sender string) {
+	eachSender(t, func(t *testing.T, s *countingReceiver, sender string) {
 		s.expect(t, sign(delivery(sender, "1"), secret), http.StatusNoContent, 1)
 		time.Sleep(time.Hour)
 		s.expect(t, sign(delivery(sender, "1"), secret), http.StatusNoContent, 1)
@@ -145,7 +145,7 @@ func TestEachTTLOutlastsItsSendersRetries(t *testing.T) {
 }
 
 func TestAFailedEventRunsWhenItIsRedelivered(t *testing.T) {
-	eachSender(t, func(t *testing.T, s *service, sender string) {
+	eachSender(t, func(t *testing.T, s *countingReceiver, sender string) {
 		s.failure = errors.New("no database")
 		s.expect(t, sign(delivery(sender, "1"), secret), http.StatusInternalServerError, 0)
 		s.failure = nil
@@ -154,7 +154,7 @@ func TestAFailedEventRunsWhenItIsRedelivered(t *testing.T) {
 }
 
 func TestAWronglySignedDeliveryNeitherTakesAKeyNorGetsAReplay(t *testing.T) {
-	eachSender(t, func(t *testing.T, s *service, sender string) {
+	eachSender(t, func(t *testing.T, s *countingReceiver, sender string) {
 		s.expect(t, delivery(sender, "1"), http.StatusUnauthorized, 0)
 		s.expect(t, sign(delivery(sender, "1"), "another secret"), http.StatusUnauthorized, 0)
 		s.expect(t, sign(delivery(sender, "1"), secret), http.StatusNoContent, 1)
@@ -164,7 +164,7 @@ func TestAWronglySignedDeliveryNeitherTakesAKeyNorGetsAReplay(t *testing.T) {
 
 func TestAnOldSignatureIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, standard, stripe := newService(t), sign(delivery("standard", "1"), secret), sign(delivery("stripe", "1"), secret)
+		s, standard, stripe := newCountingReceiver(t), sign(delivery("standard", "1"), secret), sign(delivery("stripe", "1"), secret)
 		time.Sleep(tolerance + time.Second)
 		s.expect(t, standard, http.StatusUnauthorized, 0)
 		s.expect(t, stripe, http.StatusUnauthorized, 0)
@@ -172,7 +172,7 @@ func TestAnOldSignatureIsRefused(t *testing.T) {
 }
 
 func TestSendersHaveTheirOwnIDs(t *testing.T) {
-	s := newService(t)
+	s := newCountingReceiver(t)
 	for i, sender := range []string{"standard", "github", "stripe"} {
 		s.expect(t, sign(delivery(sender, "1"), secret), http.StatusNoContent, i+1)
 	}

@@ -70,7 +70,7 @@ func TestEventsThatShareAnIDAreEachHandledOnce(t *testing.T) {
 		"the statuses of a Twilio message": func() []*http.Request { return []*http.Request{twilio("SM1", "sent"), twilio("SM1", "delivered")} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newService(t)
+			s := newCountingReceiver(t)
 			for i, event := range events() {
 				s.expect(t, sign(event, secret), http.StatusNoContent, i+1)
 			}
@@ -82,7 +82,7 @@ func TestEventsThatShareAnIDAreEachHandledOnce(t *testing.T) {
 }
 
 func TestADeliveryWithoutAPartOfItsKeyIsRefused(t *testing.T) {
-	s, withoutHook := newService(t), github("d1", "41")
+	s, withoutHook := newCountingReceiver(t), github("d1", "41")
 	withoutHook.Header.Del("X-GitHub-Hook-ID")
 	for _, r := range []*http.Request{withoutHook, twilio("SM1", ""), post("adyen", "application/json", `{"notificationItems":[]}`)} {
 		s.expect(t, sign(r, secret), http.StatusBadRequest, 0)
@@ -91,7 +91,7 @@ func TestADeliveryWithoutAPartOfItsKeyIsRefused(t *testing.T) {
 
 func TestASenderIsAskedForItsPassword(t *testing.T) {
 	w := httptest.NewRecorder()
-	newService(t).ServeHTTP(w, twilio("SM1", "sent"))
+	newCountingReceiver(t).ServeHTTP(w, twilio("SM1", "sent"))
 	if got := w.Header().Get("WWW-Authenticate"); w.Code != http.StatusUnauthorized || !strings.HasPrefix(got, "Basic realm=") {
 		t.Errorf("got %d with %q", w.Code, got)
 	}

@@ -2,7 +2,6 @@ package testserver
 
 import (
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -12,16 +11,6 @@ func admin(t testing.TB, addr string) *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: addr, ReadTimeout: patience})
 	t.Cleanup(func() { client.Close() })
 	return client
-}
-
-// poll waits for a state that Redis does not announce.
-func poll(t testing.TB, what string, reached func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !reached(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", patience, what)
-		}
-	}
 }
 
 func must(t testing.TB, err error) {

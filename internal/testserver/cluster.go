@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/idemgen/idemgen/internal/testwait"
 )
 
 const (
@@ -53,7 +55,7 @@ func (b Build) StartCluster(t testing.TB, args ...string) *Cluster {
 	}
 	c.Addrs = slices.Clip(c.Addrs) // each go-redis client appends the nodes that it finds
 	for _, client := range c.admins {
-		poll(t, "the cluster to form", func() bool {
+		testwait.For(t, "the cluster to form", func() bool {
 			return strings.Contains(client.ClusterInfo(ctx).Val(), "cluster_state:ok")
 		})
 	}
@@ -87,14 +89,14 @@ func (c *Cluster) AddReplica(key string) (promote func()) {
 	node, replica := c.startNode()
 	c.Replicas = append(c.Replicas, node)
 	c.introduce(replica)
-	poll(t, "the replica to meet its master", func() bool { return replica.ClusterReplicate(ctx, owner).Err() == nil })
-	poll(t, "the replica to catch up", func() bool {
+	testwait.For(t, "the replica to meet its master", func() bool { return replica.ClusterReplicate(ctx, owner).Err() == nil })
+	testwait.For(t, "the replica to catch up", func() bool {
 		return strings.Contains(replica.Info(ctx, "replication").Val(), "master_link_status:up") &&
 			strings.Contains(replica.ClusterInfo(ctx).Val(), "cluster_state:ok")
 	})
 	awaitReplicas(t, c.admins[c.owners[slot]], "{"+key+"}:testserver:writes", 1)
 	for _, master := range c.admins {
-		poll(t, "the masters to meet the replica", func() bool {
+		testwait.For(t, "the masters to meet the replica", func() bool {
 			return strings.Contains(master.ClusterNodes(ctx).Val(), node.Addr)
 		})
 	}
@@ -102,7 +104,7 @@ func (c *Cluster) AddReplica(key string) (promote func()) {
 		t.Helper()
 		must(t, replica.Do(ctx, "cluster", "failover", "takeover").Err())
 		for i, master := range c.admins {
-			poll(t, "the masters to learn of the failover", func() bool {
+			testwait.For(t, "the masters to learn of the failover", func() bool {
 				if i == c.owners[slot] {
 					return true
 				}
@@ -122,7 +124,7 @@ func (c *Cluster) ForceFailover(key string) {
 	slot := c.slot(key)
 	var addr string
 	for _, voter := range c.admins {
-		poll(t, "the nodes to know the replica of the key's master", func() bool {
+		testwait.For(t, "the nodes to know the replica of the key's master", func() bool {
 			return slices.ContainsFunc(voter.ClusterSlots(ctx).Val(), func(slots redis.ClusterSlot) bool {
 				if slot < slots.Start || slot > slots.End || len(slots.Nodes) < 2 {
 					return false
@@ -134,7 +136,7 @@ func (c *Cluster) ForceFailover(key string) {
 	}
 	replica := admin(t, addr)
 	var asked time.Time
-	poll(t, "the replica's promotion", func() bool {
+	testwait.For(t, "the replica's promotion", func() bool {
 		if strings.Contains(replica.Info(ctx, "replication").Val(), "role:master") {
 			return true
 		}

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/idemgen/idemgen/internal/testwait"
 )
 
 // Redis is a private Redis server. It saves its data when stopped. A killed one
@@ -94,7 +96,7 @@ func awaitReplicas(t testing.TB, master *redis.Client, key string, n int) {
 	// A new replica can get the first write in its snapshot, up to a second before
 	// its master starts to stream to it.
 	confirmed := 0
-	poll(t, "the replicas to catch up", func() bool {
+	testwait.For(t, "the replicas to catch up", func() bool {
 		// WAIT covers its own connection's last write, and so all before it.
 		pipeline := master.Pipeline()
 		pipeline.Incr(t.Context(), key)

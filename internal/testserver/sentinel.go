@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/idemgen/idemgen/internal/testwait"
 )
 
 // SentinelMaster is the name by which sentinels know their master.
@@ -77,7 +79,7 @@ func (s *Sentinel) awaitSentinels() {
 	s.t.Helper()
 	want := fmt.Sprintf("status=ok,address=%s,slaves=%d,sentinels=3", s.Master.Addr, len(s.nodes)-1)
 	for _, sentinel := range s.sentinels {
-		poll(s.t, "the sentinels to agree", func() bool {
+		testwait.For(s.t, "the sentinels to agree", func() bool {
 			return strings.Contains(sentinel.Info(s.t.Context(), "sentinel").Val(), want)
 		})
 	}
@@ -105,7 +107,7 @@ func (s *Sentinel) setDownAfter(milliseconds int) {
 // the old master a replica.
 func (s *Sentinel) FailOver() {
 	s.t.Helper()
-	poll(s.t, "a sentinel to start the failover", func() bool {
+	testwait.For(s.t, "a sentinel to start the failover", func() bool {
 		return s.sentinels[0].Do(s.t.Context(), "sentinel", "failover", SentinelMaster).Err() == nil
 	})
 	s.awaitPromotion()
@@ -131,7 +133,7 @@ func (s *Sentinel) KillMaster() {
 func (s *Sentinel) awaitPromotion() {
 	s.t.Helper()
 	old := s.Master
-	poll(s.t, "a replica's promotion", func() bool {
+	testwait.For(s.t, "a replica's promotion", func() bool {
 		promoted := slices.IndexFunc(s.nodes, func(node *Redis) bool {
 			return node != old && !slices.ContainsFunc(s.sentinels, func(sentinel *redis.Client) bool {
 				return !strings.Contains(sentinel.Info(s.t.Context(), "sentinel").Val(), "status=ok,address="+node.Addr+",")

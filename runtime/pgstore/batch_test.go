@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/internal/storage"
 	"github.com/idemgen/idemgen/runtime/pgstore"
@@ -153,7 +154,7 @@ func newJam(t *testing.T, db *database) *jam {
 func (j *jam) queue(ctx context.Context, c caller) result {
 	ahead := j.store.Waiting()
 	r := c.start(ctx, j.store)
-	eventually(j.t, "a call to queue", func() bool { return j.store.Waiting() > ahead })
+	testwait.For(j.t, "a call to queue", func() bool { return j.store.Waiting() > ahead })
 	return r
 }
 
@@ -257,7 +258,7 @@ func waitingKeyHoldsUpNoOther(t *testing.T, db *database) {
 		// So does a call that travels alone.
 		var tr tracer
 		alone := completes("held", "A", "R").start(ctx, pgstore.New(newPool(t, db.url, tr.attach)))
-		eventually(t, "a second try", func() bool { return tr.trips(completing) >= 2 })
+		testwait.For(t, "a second try", func() bool { return tr.trips(completing) >= 2 })
 		db.wantValues("a=R held=A z=A")
 
 		must(t, tx.Rollback(ctx))
@@ -402,10 +403,10 @@ func releaseFollowsLateClaim(t *testing.T, db *database) {
 	giveUp()
 	late.want(t, "gave up")
 	release := releases("k", "A").start(t.Context(), store)
-	eventually(t, "the release to wait or end", func() bool { return store.Waiting()+len(release) > 0 })
+	testwait.For(t, "the release to wait or end", func() bool { return store.Waiting()+len(release) > 0 })
 	g.open()
 	release.want(t, "ok")
-	eventually(t, "the claim to land", func() bool { return tr.trips(claiming) == 1 })
+	testwait.For(t, "the claim to land", func() bool { return tr.trips(claiming) == 1 })
 	db.wantValues("")
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
@@ -262,7 +263,7 @@ func expiredRecordHoldsUpNobody(t *testing.T, db *database) {
 	// A claim cannot be granted yet, and waits without a connection.
 	var tr tracer
 	claimed := claims("k", "A").start(t.Context(), pgstore.New(newPool(t, db.url, tr.attach)))
-	eventually(t, "the claim to be sent again", func() bool {
+	testwait.For(t, "the claim to be sent again", func() bool {
 		db.wantRows(waitingForLock, 0)
 		return tr.trips(claiming) > 3
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
 
@@ -85,7 +86,7 @@ func (db *database) wantRows(from string, want int) {
 
 func (db *database) awaitRows(from string, want int) {
 	db.t.Helper()
-	eventually(db.t, "the rows in "+from, func() bool { return db.count(from) == want })
+	testwait.For(db.t, "the rows in "+from, func() bool { return db.count(from) == want })
 }
 
 // endLeases leaves each claim no more than the default ttl.
@@ -95,15 +96,6 @@ const endLeases = `UPDATE idempotency_claims SET expires_at = least(expires_at, 
 func (db *database) lapse() {
 	db.t.Helper()
 	db.exec(endLeases)
-}
-
-func eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // A tracer notes the round trips of a pool.

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
 
@@ -36,7 +37,7 @@ func (db *database) rowsRead(pool *pgxpool.Pool) (rows int) {
 	pool.Close()
 	// A server process reports its counts before it ends.
 	db.awaitRows(`pg_stat_activity WHERE application_name = 'counted'`, 0)
-	eventually(db.t, "the counts", func() bool {
+	testwait.For(db.t, "the counts", func() bool {
 		must(db.t, db.pool.QueryRow(db.t.Context(), `SELECT
 			(SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)`).Scan(&rows))
 		return rows > 10 // Migrate has read some.

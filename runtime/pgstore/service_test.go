@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -24,7 +25,7 @@ type service struct {
 	guard   *idempotency.Guard
 	handler http.Handler
 	runs    atomic.Int64
-	log     syncBuilder
+	log     testguard.Log
 }
 
 // newService guards a handler. Unless config says otherwise, no lease is renewed
@@ -40,15 +41,9 @@ func newService(t testing.TB, config idempotency.Config, policy idempotency.Poli
 	if config.StoreTimeout == 0 {
 		config.StoreTimeout = patience
 	}
-	if config.Store == nil {
-		config.Store = idempotency.NewMemoryStore(1 << 20)
-	}
-	guard, err := idempotency.New(config)
-	must(t, err)
-	t.Cleanup(func() { guard.Close() })
-	s.guard = guard
+	s.guard = testguard.New(t, config)
 	policy.Operation = "POST /orders"
-	guarded := guard.Middleware(policy, func(*http.Request) string { return "ada" })
+	guarded := s.guard.Middleware(policy, func(*http.Request) string { return "ada" })
 	s.handler = guarded(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.runs.Add(1)
 		handler(w, r)
@@ -121,23 +116,6 @@ func (s *service) wantSilence() {
 	if log := s.log.String(); log != "" {
 		s.t.Errorf("the guard logged:\n%s", log)
 	}
-}
-
-type syncBuilder struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *syncBuilder) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *syncBuilder) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }
 
 // A gate holds handlers at one point until the test opens it.

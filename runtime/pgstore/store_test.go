@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/storetest"
 )
@@ -238,7 +239,7 @@ func TestSweep(t *testing.T) {
 		var tracer acquisitions
 		pool := newPool(t, db.url, func(c *pgxpool.Config) { c.ConnConfig.Tracer = &tracer })
 		pgstore.New(pool).SweepEvery(time.Millisecond)
-		eventually(t, "sweeps to fail", func() bool { return tracer.n.Load() > 2 })
+		testwait.For(t, "sweeps to fail", func() bool { return tracer.n.Load() > 2 })
 		db.exec(`ALTER TABLE away RENAME TO idempotency_claims`)
 		fill(db, "expired", 10, "-1 second")
 		db.awaitRows("idempotency_records", 0)

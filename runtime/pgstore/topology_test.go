@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/storetest"
 )
@@ -23,13 +24,13 @@ const awaitingStandby = `pg_stat_activity WHERE wait_event = 'SyncRep'`
 func (db *database) loseStandby() {
 	db.exec(`ALTER SYSTEM SET synchronous_standby_names = 'missing'`)
 	db.exec(`SELECT pg_reload_conf()`)
-	eventually(db.t, "commits to wait", func() bool {
+	testwait.For(db.t, "commits to wait", func() bool {
 		ended := make(chan error, 1)
 		go func() {
 			_, err := db.pool.Exec(db.t.Context(), insertOrder)
 			ended <- err
 		}()
-		eventually(db.t, "a commit", func() bool { return len(ended)+db.count(awaitingStandby) > 0 })
+		testwait.For(db.t, "a commit", func() bool { return len(ended)+db.count(awaitingStandby) > 0 })
 		waits := len(ended) == 0
 		db.cancelWaits()
 		must(db.t, <-ended)
@@ -72,7 +73,7 @@ func TestMissingStandbyHoldsNoMoreSessionsThanThePool(t *testing.T) {
 			giveUp()
 			for i, call := range []caller{completes("late", "A", "R"), claims("new", "A")} {
 				r := call.start(t.Context(), store)
-				eventually(t, "a call to end or wait", func() bool { return len(r) > 0 || db.count(awaitingStandby) > poolSize })
+				testwait.For(t, "a call to end or wait", func() bool { return len(r) > 0 || db.count(awaitingStandby) > poolSize })
 				if len(r) == 0 {
 					t.Fatalf("call %d has left one more session waiting", i)
 				}
@@ -96,7 +97,7 @@ func TestUnconfirmedCommitIsNotTakenForStored(t *testing.T) {
 	for name, call := range map[string]caller{"Claim": claims("a", "A"), "Complete": completes("b", "A", "R")} {
 		for try := range 2 { // The second finds what the first has written.
 			r := call.start(t.Context(), db.store)
-			eventually(t, "the call to end", func() bool {
+			testwait.For(t, "the call to end", func() bool {
 				db.cancelWaits()
 				return len(r) > 0
 			})
@@ -124,7 +125,7 @@ func TestStoreLeavesADemotedPrimary(t *testing.T) {
 
 	// A session hears of the change a moment later, and then fails once.
 	moves := func(what string, try func() error) {
-		eventually(t, what+" to fail", func() bool { return try() != nil })
+		testwait.For(t, what+" to fail", func() bool { return try() != nil })
 		if err := try(); err != nil {
 			t.Errorf("%s stays on the old primary: %v", what, err)
 		}

@@ -17,6 +17,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
@@ -282,7 +283,7 @@ func waitingCompleteHoldsUpNobody(t *testing.T, db *database) {
 	})
 	first := s.start("k")
 	for tries := range 3 {
-		eventually(t, "Complete to find the transaction open", func() bool { return tr.trips(completing) > tries })
+		testwait.For(t, "Complete to find the transaction open", func() bool { return tr.trips(completing) > tries })
 		s.want(s.post("k"), inFlight)
 	}
 	must(t, tx.Rollback(t.Context()))
@@ -294,7 +295,7 @@ func waitingCompleteHoldsUpNobody(t *testing.T, db *database) {
 // outlast posts until the answer is none of those given.
 func (s *service) outlast(key string, passing ...string) (got answer) {
 	s.t.Helper()
-	eventually(s.t, "an answer other than "+strings.Join(passing, " or "), func() bool {
+	testwait.For(s.t, "an answer other than "+strings.Join(passing, " or "), func() bool {
 		got = s.post(key)
 		return !slices.Contains(passing, got.String())
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
 
@@ -64,7 +65,7 @@ func TestEachMasterOfACluster(t *testing.T) {
 		cluster.Nodes[0].Pause()
 		var stuck sync.WaitGroup
 		round := 0
-		eventually(t, "calls to share a pipeline", func() bool {
+		testwait.For(t, "calls to share a pipeline", func() bool {
 			var served sync.WaitGroup
 			for i := range 60 {
 				callers, key := &served, fmt.Sprint(tags[i%3], round, "/", i)

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/internal/storage"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -168,7 +169,7 @@ func TestAConnectionThatOpensAfterTheDeadlineServesLaterCalls(t *testing.T) {
 	delay.Store(int64(timeout * 3 / 2))
 	must(t, dial(t, server).ClientKillByFilter(t.Context(), "type", "normal").Err())
 	running := 0
-	eventually(t, "three calls in a row to succeed", func() bool {
+	testwait.For(t, "three calls in a row to succeed", func() bool {
 		if running++; store.Release(within(t, timeout), "k", claim) != nil {
 			running = 0
 		}

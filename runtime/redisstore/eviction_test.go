@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/internal/storage"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -18,7 +19,7 @@ func evict(t *testing.T, admin *redis.Client, key string) {
 	t.Helper()
 	must(t, admin.Set(t.Context(), key, record, time.Hour).Err())
 	must(t, admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
-	eventually(t, "an eviction", func() bool { return admin.DBSize(t.Context()).Val() == 0 })
+	testwait.For(t, "an eviction", func() bool { return admin.DBSize(t.Context()).Val() == 0 })
 	must(t, admin.ConfigSet(t.Context(), "maxmemory", "1gb").Err())
 }
 
@@ -60,7 +61,7 @@ func TestAnEvictionCountsForTheLongestLifetime(t *testing.T) {
 	must(t, store.Complete(t.Context(), "k", claim, record, longest))
 	evict(t, admin, "k")
 	began := time.Now()
-	eventually(t, "service to resume", func() bool { return took(store.Claim(t.Context(), "k", claim, longest/10)) == nil })
+	testwait.For(t, "service to resume", func() bool { return took(store.Claim(t.Context(), "k", claim, longest/10)) == nil })
 	if refused := time.Since(began); refused < longest {
 		t.Errorf("new keys were refused for %v, want %v", refused, longest)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
 
@@ -42,7 +43,7 @@ func writes(store *redisstore.Store, prefix string) map[string]func(context.Cont
 func wantUnconfirmed(t *testing.T, name string, write func(context.Context) error, count string) {
 	t.Helper()
 	limit := 100 * time.Millisecond
-	eventually(t, name+" to be unconfirmed", func() bool {
+	testwait.For(t, name+" to be unconfirmed", func() bool {
 		err := write(within(t, limit))
 		if err == nil {
 			t.Fatalf("%s succeeded", name)
@@ -82,7 +83,7 @@ func TestOnlyWritesWaitForAMissingReplica(t *testing.T) {
 	store := confirmedBy(1, closing(t, redis.NewClient(&redis.Options{
 		Addr: admin.Options().Addr, PoolSize: 4, ReadTimeout: patience, PoolTimeout: patience,
 	})))
-	eventually(t, "a renewal to learn of its loss", func() bool {
+	testwait.For(t, "a renewal to learn of its loss", func() bool {
 		found, _, _ := confirmedBy(1, admin).Renew(within(t, 300*time.Millisecond), "stored", claim, claim, time.Hour)
 		return string(found) == string(record)
 	})
@@ -94,10 +95,10 @@ func TestOnlyWritesWaitForAMissingReplica(t *testing.T) {
 	for i := range 8 { // one by one, or they would share a connection
 		key := fmt.Sprint(i)
 		writers.Go(func() { _, _, _ = store.Claim(ctx, key, claim, time.Hour) })
-		eventually(t, "a claim to arrive", func() bool { return admin.Exists(ctx, key).Val() == 1 })
+		testwait.For(t, "a claim to arrive", func() bool { return admin.Exists(ctx, key).Val() == 1 })
 	}
 	waiting := func() string { return admin.InfoMap(ctx, "clients").Item("Clients", "blocked_clients") }
-	eventually(t, "the claims to wait", func() bool { return waiting() >= "2" })
+	testwait.For(t, "the claims to wait", func() bool { return waiting() >= "2" })
 	wantReplay(t, store, "stored")
 	must(t, store.Release(ctx, "0", claim))
 	if got := waiting(); got != "2" {
@@ -117,7 +118,7 @@ func TestWritesFailFastOnceAReplicaIsKnownToBeMissing(t *testing.T) {
 	// One write goes on waiting, since the replica may only be slow.
 	patient := make(chan error)
 	go func() { patient <- store.Complete(t.Context(), "patient", claim, record, time.Hour) }()
-	eventually(t, "it to arrive", func() bool { return client.Exists(t.Context(), "patient").Val() == 1 })
+	testwait.For(t, "it to arrive", func() bool { return client.Exists(t.Context(), "patient").Val() == 1 })
 	wantError(t, "another write", renew(t.Context()), "0 of 1 replicas confirmed")
 
 	replica.Resume()
@@ -138,7 +139,7 @@ func TestOneWaitServesABatch(t *testing.T) {
 	for i := range 200 {
 		callers.Go(func() { wantClaimed(t, store, fmt.Sprint(i)) })
 	}
-	eventually(t, "the claims to arrive", func() bool { return client.DBSize(t.Context()).Val() == before+200 })
+	testwait.For(t, "the claims to arrive", func() bool { return client.DBSize(t.Context()).Val() == before+200 })
 	replica.Resume()
 	callers.Wait()
 	var waits int

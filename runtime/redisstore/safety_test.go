@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -119,7 +120,7 @@ func TestReplicasConfirmByDefault(t *testing.T) {
 
 		lost.Restart()
 		master.AwaitReplicas(2)
-		eventually(t, "the replica to count again", func() bool {
+		testwait.For(t, "the replica to count again", func() bool {
 			wantClaimed(t, store, "with it")
 			lost.Pause()
 			defer lost.Resume()

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -63,7 +64,7 @@ func TestAnIndexEndsWithItsKeys(t *testing.T) {
 	store, admin := start(t)
 	ctx := t.Context()
 	gone := func(key string) {
-		eventually(t, key+" to expire", func() bool { return admin.Exists(ctx, key).Val() == 0 })
+		testwait.For(t, key+" to expire", func() bool { return admin.Exists(ctx, key).Val() == 0 })
 	}
 	must(t, took(store.Claim(ctx, group+"brief", claim, 20*time.Millisecond)))
 	gone(groupIndex)
@@ -248,7 +249,7 @@ func TestAMoveOfSlotsHidesNoKey(t *testing.T) {
 	must(t, <-claimed)
 	wantScan(t, store, group, group+"a", group+"b")
 
-	eventually(t, "the masters to agree", func() bool {
+	testwait.For(t, "the masters to agree", func() bool {
 		keys, err := scanFrom(ctx, store, space, "")
 		return len(keys) == 2 && err == nil
 	})

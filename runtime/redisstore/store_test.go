@@ -68,16 +68,6 @@ func onBuilds(t *testing.T, test func(*testing.T, testserver.Build), builds ...t
 
 var everyBuild = []testserver.Build{testserver.Redis6, testserver.SystemRedis, testserver.CurrentRedis, testserver.Valkey}
 
-// eventually waits for a state that Redis does not announce.
-func eventually(t *testing.T, what string, reached func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !reached(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", patience, what)
-		}
-	}
-}
-
 func within(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)

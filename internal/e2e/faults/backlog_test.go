@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -101,7 +102,7 @@ func TestLongestDurationsDoNotOverflow(t *testing.T) {
 
 			asked := tapInto(store)
 			waiting := aside(t, serveOn(idempotency.Config{Store: asked, Wait: forever}), request{})
-			eventually(t, "the duplicate to wait", func() bool { return asked.succeeded(claims)+asked.succeeded(lookups) > 2 || len(waiting) > 0 })
+			testwait.For(t, "the duplicate to wait", func() bool { return asked.succeeded(claims)+asked.succeeded(lookups) > 2 || len(waiting) > 0 })
 			resume()
 			own := receive(t, first).wantCreated(t)
 			receive(t, waiting).wantReplayOf(t, own)
@@ -116,7 +117,7 @@ func TestLongestDurationsDoNotOverflow(t *testing.T) {
 				return send()
 			}
 			late := direct(t, serveOn(idempotency.Config{Store: failsOnce}), request{key: "late"}).wantCreated(t)
-			eventually(t, "the late record", func() bool { return failsOnce.succeeded(completes) > 0 })
+			testwait.For(t, "the late record", func() bool { return failsOnce.succeeded(completes) > 0 })
 			direct(t, handler, request{key: "late"}).wantReplayOf(t, late)
 			b.wantRuns(t, 2)
 		})

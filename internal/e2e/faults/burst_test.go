@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -18,7 +19,7 @@ import (
 func TestLargeResponsesThatFinishTogetherAreAllStoredInPostgres(t *testing.T) {
 	const crowd = 250
 	db := startPostgres(t).newDatabase(t)
-	var log logLines
+	var log testguard.Log
 	guard, err := idempotency.New(idempotency.Config{Prefix: "faults", Store: db.store(t), Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	must(t, err)
 	t.Cleanup(func() { guard.Close() })
@@ -67,6 +68,6 @@ func TestLargeResponsesThatFinishTogetherAreAllStoredInPostgres(t *testing.T) {
 		t.Errorf("%d of %d responses are stored", stored, crowd)
 	}
 	if t.Failed() {
-		log.want(t)
+		log.Want(t)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -136,7 +137,7 @@ func (e endpoint) call(t testing.TB, next idempotency.Doer, r request) reply {
 // retry repeats a request for as long as it is refused for one of reasons.
 func (e endpoint) retry(t testing.TB, r request, reasons ...string) (last reply) {
 	t.Helper()
-	eventually(t, fmt.Sprint("an answer other than ", reasons), func() bool {
+	testwait.For(t, fmt.Sprint("an answer other than ", reasons), func() bool {
 		last = e.post(r)
 		return !slices.Contains(reasons, last.reason())
 	})

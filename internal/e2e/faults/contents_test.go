@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -53,7 +54,7 @@ func TestForgottenScriptsGoUnnoticed(t *testing.T) {
 		after := s.post(request{}).wantCreated(t)
 		s.post(request{}).wantReplayOf(t, after)
 		s.post(request{key: "before"}).wantReplayOf(t, before)
-		s.log.want(t)
+		s.log.Want(t)
 	})
 	t.Run("within a pipeline", func(t *testing.T) {
 		client := dial(t, &redis.Options{Addr: startRedis(t).Addr})
@@ -61,7 +62,7 @@ func TestForgottenScriptsGoUnnoticed(t *testing.T) {
 		client.AddHook(flusher)
 		s := serve(t, idempotency.Config{Store: redisstore.New(client)})
 		keys := 0
-		eventually(t, "a pipeline with scripts on both sides of the flush", func() bool {
+		testwait.For(t, "a pipeline with scripts on both sides of the flush", func() bool {
 			// Handlers that end together send their records together.
 			var together sync.WaitGroup
 			pending := map[string]<-chan reply{}
@@ -82,7 +83,7 @@ func TestForgottenScriptsGoUnnoticed(t *testing.T) {
 			return len(flusher.split) > 0
 		})
 		s.wantRuns(t, keys)
-		s.log.want(t)
+		s.log.Want(t)
 	})
 }
 
@@ -115,7 +116,7 @@ func TestFullStoreRefusesOnlyNewKeys(t *testing.T) {
 			s.post(request{}).wantReplayOf(t, stored)
 			s.post(request{body: `{"amount":7}`}).wantRefusal(t, reused)
 			s.wantRuns(t, 2)
-			s.log.want(t, "the store is failing")
+			s.log.Want(t, "the store is failing")
 
 			// A handler that was let in keeps its claim, and gets its record stored.
 			store.awaitRenewals(t, 4, func() { s.post(request{key: "running"}).wantRefusal(t, inFlight) })
@@ -171,7 +172,7 @@ func TestUnreadableRecordIsNeverAMiss(t *testing.T) {
 			})
 		}
 		s.wantRuns(t, 1)
-		s.log.want(t, "cannot be read")
+		s.log.Want(t, "cannot be read")
 
 		must(t, s.guard.Forget(ctx, idempotency.Anonymous, "k", ""))
 		s.post(proceeds).wantCreated(t)

@@ -47,7 +47,7 @@ func TestConsumedBodiesAreNeverTakenForEqual(t *testing.T) {
 		s := serve(t, config, before(func(r *http.Request) { _, _ = io.ReadAll(r.Body) }))
 		s.post(request{}).wantRefusal(t, unreadable)
 		s.wantRuns(t, 0)
-		s.log.want(t, "earlier middleware")
+		s.log.Want(t, "earlier middleware")
 	})
 	t.Run("start of a large body", func(t *testing.T) {
 		s := serve(t, config, before(func(r *http.Request) { _, _ = io.CopyN(io.Discard, r.Body, 1) }))
@@ -55,7 +55,7 @@ func TestConsumedBodiesAreNeverTakenForEqual(t *testing.T) {
 		s.post(request{body: string(large), contentType: "image/png"}).wantRefusal(t, unreadable)
 		s.post(upload(t, large)).wantRefusal(t, unreadable)
 		s.wantRuns(t, 0)
-		s.log.want(t, "earlier middleware")
+		s.log.Want(t, "earlier middleware")
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/link"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/redisstore"
@@ -37,7 +38,7 @@ func TestResentClaimIsRecognized(t *testing.T) {
 	own := receive(t, first).wantCreated(t)
 	s.post(request{}).wantReplayOf(t, own)
 	s.wantRuns(t, 1)
-	s.log.want(t)
+	s.log.Want(t)
 }
 
 func TestResentRecordIsNoSecondRun(t *testing.T) {
@@ -51,7 +52,7 @@ func TestResentRecordIsNoSecondRun(t *testing.T) {
 	wantFullTTL(t, db, db.onlyKey(t))
 	s.post(request{}).wantReplayOf(t, first)
 	s.wantRuns(t, 1)
-	s.log.want(t)
+	s.log.Want(t)
 }
 
 func TestResentReleaseFreesTheKey(t *testing.T) {
@@ -65,7 +66,7 @@ func TestResentReleaseFreesTheKey(t *testing.T) {
 	}
 	s.post(request{}).wantCreated(t)
 	s.wantRuns(t, 2)
-	s.log.want(t)
+	s.log.Want(t)
 }
 
 func TestLateRenewalChangesNothing(t *testing.T) {
@@ -82,14 +83,14 @@ func TestLateRenewalChangesNothing(t *testing.T) {
 		receive(t, first).wantFresh(t, status)
 		gets := db.calls(t, "get")
 		renewal.Release()
-		eventually(t, "the renewal to arrive", func() bool { return db.calls(t, "get") > gets })
+		testwait.For(t, "the renewal to arrive", func() bool { return db.calls(t, "get") > gets })
 		return s, db
 	}
 	t.Run("after the record", func(t *testing.T) {
 		s, db := late(t, http.StatusAccepted)
 		wantFullTTL(t, db, db.onlyKey(t))
 		s.post(request{}).wantReplayOf(t, reply{status: http.StatusAccepted})
-		s.log.want(t)
+		s.log.Want(t)
 	})
 	t.Run("after the release", func(t *testing.T) {
 		s, db := late(t, http.StatusBadGateway)
@@ -97,7 +98,7 @@ func TestLateRenewalChangesNothing(t *testing.T) {
 			t.Errorf("the renewal has brought back %q", keys)
 		}
 		s.post(request{}).wantCreated(t)
-		s.log.want(t)
+		s.log.Want(t)
 	})
 }
 
@@ -113,7 +114,7 @@ func TestStalledRenewalDoesNotCostTheClaim(t *testing.T) {
 	receive(t, renewal.Sprung)
 	key := db.onlyKey(t)
 	least := db.admin.PTTL(t.Context(), key).Val()
-	eventually(t, "the next renewal", func() bool {
+	testwait.For(t, "the next renewal", func() bool {
 		wantState(t, s.guard, "k", idempotency.KeyInFlight)
 		left := db.admin.PTTL(t.Context(), key).Val()
 		renewed := left > least
@@ -138,7 +139,7 @@ func TestHungStoreIsGivenUp(t *testing.T) {
 	s.wantRuns(t, 0)
 	s.post(request{path: "/notes", key: "proceed"}).wantCreated(t)
 	s.wantRuns(t, 1)
-	s.log.want(t, "the store is failing")
+	s.log.Want(t, "the store is failing")
 
 	db.Resume()
 	s.retry(t, request{}, unavailable, inFlight).wantCreated(t)
@@ -155,9 +156,9 @@ func TestClaimThatLandsAfterItsTimeoutIsReleased(t *testing.T) {
 			network := link.Start(t, db.Addr)
 			store := redisstore.New(dial(t, &redis.Options{Addr: network.Addr, ReadTimeout: readTimeout, MaxRetries: -1}))
 			s := serve(t, idempotency.Config{Store: store, StoreTimeout: shortTimeout})
-			eventually(t, "a connection", func() bool { return store.Delete(t.Context(), "warm") == nil })
+			testwait.For(t, "a connection", func() bool { return store.Delete(t.Context(), "warm") == nil })
 			claim := network.Hold("set")
-			eventually(t, "a claim to be on its way", func() bool {
+			testwait.For(t, "a claim to be on its way", func() bool {
 				s.post(request{}).wantRefusal(t, unavailable)
 				select {
 				case <-claim.Sprung:
@@ -167,9 +168,9 @@ func TestClaimThatLandsAfterItsTimeoutIsReleased(t *testing.T) {
 				}
 			})
 			// The guard's first release comes too early to find the claim.
-			eventually(t, "a release", func() bool { return db.calls(t, "get") > 0 })
+			testwait.For(t, "a release", func() bool { return db.calls(t, "get") > 0 })
 			claim.Release()
-			eventually(t, "the claim to land", func() bool { return db.calls(t, "set") > 0 })
+			testwait.For(t, "the claim to land", func() bool { return db.calls(t, "set") > 0 })
 
 			s.retry(t, request{}, inFlight, unavailable).wantCreated(t)
 			s.wantRuns(t, 1)
@@ -193,7 +194,7 @@ func TestRecordIsStoredWhenTheStoreReturns(t *testing.T) {
 	s.post(request{}).wantRefusal(t, unavailable)
 	s.post(request{path: "/notes"}).wantRefusal(t, unavailable)
 	tried := store.failed(completes)
-	eventually(t, "two more attempts in the background", func() bool { return store.failed(completes) >= tried+2 })
+	testwait.For(t, "two more attempts in the background", func() bool { return store.failed(completes) >= tried+2 })
 	db.Restart()
 
 	other := serve(t, idempotency.Config{Store: storeAt(t, db.Addr)})
@@ -201,7 +202,7 @@ func TestRecordIsStoredWhenTheStoreReturns(t *testing.T) {
 	wantFullTTL(t, db, db.onlyKey(t))
 	s.wantRuns(t, 1)
 	other.wantRuns(t, 0)
-	s.log.want(t, "the store is failing")
+	s.log.Want(t, "the store is failing")
 }
 
 // Together they are more than the guard keeps through an outage that outlasts the lease.
@@ -262,7 +263,7 @@ func TestRunningHandlerReclaimsAKeyThatRedisLost(t *testing.T) {
 	receive(t, started)
 	db.Kill()
 	db.Restart()
-	eventually(t, "a renewal", func() bool { return len(db.keys(t)) == 1 })
+	testwait.For(t, "a renewal", func() bool { return len(db.keys(t)) == 1 })
 	s.post(request{}).wantRefusal(t, inFlight)
 	resume()
 	own := receive(t, first).wantCreated(t)
@@ -279,7 +280,7 @@ func TestConnectionThatIsSlowToOpenIsKept(t *testing.T) {
 		network.DelayReplies(shortTimeout * 2 / 5)
 		s := serve(t, idempotency.Config{Store: open(network.Addr), StoreTimeout: shortTimeout})
 		attempts := 0
-		eventually(t, "a request to be let in", func() bool {
+		testwait.For(t, "a request to be let in", func() bool {
 			attempts++
 			return s.post(request{key: strconv.Itoa(attempts)}).reason() != unavailable
 		})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
 	"github.com/idemgen/idemgen/internal/e2e/faults/link"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/redisstore"
@@ -44,7 +45,7 @@ func own(t *testing.T, guard *idempotency.Guard, rivalsStore idempotency.Store) 
 	var started <-chan context.Context
 	started, o.resume = o.holdNextRun(t, created)
 	handler := api.Guarded(guard, o.ServeHTTP)
-	eventually(t, "the owner's claim", func() bool {
+	testwait.For(t, "the owner's claim", func() bool {
 		o.first = aside(t, handler, request{})
 		select {
 		case <-started:
@@ -177,7 +178,7 @@ func TestOverloadedStoreKeepsClaimsAndConnections(t *testing.T) {
 		for range 4 {
 			stored := seen.count(idempotency.OutcomeStored)
 			store.awaitRenewals(t, 1, func() { o.stillHoldsItsKey(t) })
-			eventually(t, "more responses to be stored", func() bool { return seen.count(idempotency.OutcomeStored) > stored })
+			testwait.For(t, "more responses to be stored", func() bool { return seen.count(idempotency.OutcomeStored) > stored })
 		}
 		stop()
 		o.finish(t)

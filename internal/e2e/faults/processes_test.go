@@ -15,6 +15,7 @@ import (
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
 	"github.com/idemgen/idemgen/internal/e2e/faults/node"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 	"github.com/idemgen/idemgen/runtime/redisstore"
@@ -153,7 +154,7 @@ func TestKilledProcessBlocksItsKeyForOneLease(t *testing.T) {
 	receive(t, started)
 	second.post(request{}).wantRefusal(t, inFlight)
 	key := d.db.onlyKey(t)
-	eventually(t, "a renewal", func() bool { return d.db.calls(t, "eval") > 0 })
+	testwait.For(t, "a renewal", func() bool { return d.db.calls(t, "eval") > 0 })
 
 	victim.Kill()
 	if r := receive(t, lost); r.err == nil {
@@ -197,7 +198,7 @@ func TestPausedOwnerLeavesItsSuccessorsRecord(t *testing.T) {
 			first.post(request{}).wantReplayOf(t, successor)
 			d.wantRuns(t, 2)
 			if status < 300 {
-				eventually(t, "the owner to log the second run", func() bool { return strings.Contains(sleeper.Output(), "run twice") })
+				testwait.For(t, "the owner to log the second run", func() bool { return strings.Contains(sleeper.Output(), "run twice") })
 			}
 		})
 	}

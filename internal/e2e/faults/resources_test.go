@@ -22,6 +22,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -95,7 +96,7 @@ func TestNoGoroutineOrFileOutlivesClose(t *testing.T) {
 	// Close ends what the guard owns. Calls that hang in the client end with it.
 	_ = s.guard.Close()
 	must(t, client.Close())
-	eventually(t, "the guard's goroutines to end", func() bool { return guardGoroutines(t) == 0 })
+	testwait.For(t, "the guard's goroutines to end", func() bool { return guardGoroutines(t) == 0 })
 	if files := filesIn(t, temporary); len(files) > 0 {
 		t.Errorf("files are left: %q", files)
 	}
@@ -113,7 +114,7 @@ func TestHungStoreDoesNotPileUpWork(t *testing.T) {
 				}
 			})
 		}
-		eventually(t, "at most "+strconv.Itoa(limit)+" goroutines", func() bool { return guardGoroutines(t) <= limit })
+		testwait.For(t, "at most "+strconv.Itoa(limit)+" goroutines", func() bool { return guardGoroutines(t) <= limit })
 		b.wantRuns(t, 0)
 	}
 	t.Run("redis", func(t *testing.T) {
@@ -124,7 +125,7 @@ func TestHungStoreDoesNotPileUpWork(t *testing.T) {
 	t.Run("store that ignores its context", func(t *testing.T) {
 		hang(t, deafStore{until: t.Context().Done()}, 1024+2*wave)
 	})
-	eventually(t, "the guard's goroutines to end", func() bool { return guardGoroutines(t) == 0 })
+	testwait.For(t, "the guard's goroutines to end", func() bool { return guardGoroutines(t) == 0 })
 }
 
 var errDown = errors.New("the store is down")

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
 	"github.com/idemgen/idemgen/internal/e2e/faults/node"
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -104,7 +104,7 @@ type service struct {
 	backend
 	endpoint
 	guard *idempotency.Guard
-	log   logLines
+	log   testguard.Log
 }
 
 // serve starts a service. Unless config sets them, the lease and the store's
@@ -127,15 +127,7 @@ func newGuard(t testing.TB, config idempotency.Config) *idempotency.Guard {
 	config.Lease = cmp.Or(config.Lease, time.Hour)
 	config.StoreTimeout = cmp.Or(config.StoreTimeout, patience)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	if config.Store == nil {
-		memory := idempotency.NewMemoryStore(256 << 20)
-		t.Cleanup(memory.Close)
-		config.Store = memory
-	}
-	guard, err := idempotency.New(config)
-	must(t, err)
-	t.Cleanup(func() { guard.Close() })
-	return guard
+	return testguard.New(t, config)
 }
 
 func listen(t testing.TB, handler http.Handler) endpoint {
@@ -144,39 +136,6 @@ func listen(t testing.TB, handler http.Handler) endpoint {
 	server.Start()
 	t.Cleanup(server.Close)
 	return endpoint(server.URL)
-}
-
-// logLines collects a guard's log.
-type logLines struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (l *logLines) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.lines = append(l.lines, string(line))
-	return len(line), nil
-}
-
-func (l *logLines) has(part string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Contains(strings.Join(l.lines, ""), part)
-}
-
-// want checks that the log has one line for each of parts, and no other.
-func (l *logLines) want(t *testing.T, parts ...string) {
-	t.Helper()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	ok := len(l.lines) == len(parts)
-	for i := 0; ok && i < len(parts); i++ {
-		ok = strings.Contains(l.lines[i], parts[i])
-	}
-	if !ok {
-		t.Errorf("want log lines with %q, got:\n%s", parts, strings.Join(l.lines, ""))
-	}
 }
 
 func must(t testing.TB, err error) {
@@ -194,14 +153,4 @@ func receive[T any](t testing.TB, c <-chan T) (value T) {
 		t.Fatalf("nothing happened in %v", patience)
 	}
 	return value
-}
-
-// eventually waits for a state that nothing announces.
-func eventually(t testing.TB, what string, reached func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !reached(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", patience, what)
-		}
-	}
 }

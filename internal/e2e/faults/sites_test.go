@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
@@ -92,7 +93,7 @@ func wantState(t *testing.T, guard *idempotency.Guard, key string, want idempote
 
 func awaitState(t *testing.T, guard *idempotency.Guard, key string, want idempotency.KeyState) {
 	t.Helper()
-	eventually(t, "the key to be "+want.String(), func() bool {
+	testwait.For(t, "the key to be "+want.String(), func() bool {
 		info, err := guard.Inspect(t.Context(), idempotency.Anonymous, key, "")
 		return err == nil && info.State == want
 	})

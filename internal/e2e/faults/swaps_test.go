@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -107,7 +108,7 @@ func TestOwnerGoesOnAfterTheReplyToASwapIsLost(t *testing.T) {
 				serve(t, idempotency.Config{Store: store}).post(request{key: name}).wantReplayOf(t, own)
 				wantState(t, s.guard, name, idempotency.KeyStored, "charge", "book")
 				steps.want(t, "charge", "book")
-				if s.log.has("twice") {
+				if s.log.Has("twice") {
 					t.Error("the guard warns of a second run")
 				}
 			})
@@ -137,7 +138,7 @@ func TestRecordIsStoredAfterTheReplyToTheLastSwapIsLost(t *testing.T) {
 		})
 		own := s.post(request{}).wantFresh(t, http.StatusBadGateway)
 		serve(t, idempotency.Config{Store: store}).retry(t, request{}, inFlight).wantReplayOf(t, own)
-		if s.log.has("twice") {
+		if s.log.Has("twice") {
 			t.Error("the guard warns of a second run")
 		}
 	})
@@ -166,7 +167,7 @@ func TestOwnerGoesOnFromItsEarlierValueAfterAFailover(t *testing.T) {
 		s.onNextRun(steps.handler(created, "reserve", "charge", "book"))
 		s.post(request{}).wantCreated(t)
 		steps.want(t, "reserve", "charge", "book")
-		s.log.want(t)
+		s.log.Want(t)
 	})
 }
 
@@ -188,7 +189,7 @@ func failingAfter(t *testing.T, store idempotency.Store, lost verb) (_ *tap, hea
 	}
 	return failing, func() {
 		before := refused.Load()
-		eventually(t, "two more attempts in the background", func() bool { return refused.Load() >= before+2 })
+		testwait.For(t, "two more attempts in the background", func() bool { return refused.Load() >= before+2 })
 		healed.Store(true)
 	}
 }
@@ -259,7 +260,7 @@ func TestSlowOwnerOfAKeptClaimStillStoresItsResponse(t *testing.T) {
 			other.post(r).wantReplayOf(t, own)
 		}
 		other.wantRuns(t, 0)
-		owner.log.want(t)
+		owner.log.Want(t)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -70,7 +71,7 @@ func (s *tap) failed(v verb) int {
 func (s *tap) awaitRenewals(t *testing.T, n int, meanwhile func()) {
 	t.Helper()
 	want := s.succeeded(renewals) + n
-	eventually(t, fmt.Sprint(n, " renewals"), func() bool {
+	testwait.For(t, fmt.Sprint(n, " renewals"), func() bool {
 		meanwhile()
 		return s.succeeded(renewals) >= want
 	})

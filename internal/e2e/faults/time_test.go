@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
@@ -67,7 +68,7 @@ func TestRecordIsStoredThoughItsClientHasLeft(t *testing.T) {
 
 	s.retry(t, request{}, inFlight).wantReplayOf(t, reply{status: http.StatusAccepted})
 	s.wantRuns(t, 1)
-	s.log.want(t)
+	s.log.Want(t)
 }
 
 func TestSlowHandlerKeepsItsKey(t *testing.T) {
@@ -118,7 +119,7 @@ func TestOwnerThatWasCutOffIsCancelled(t *testing.T) {
 	finish()
 	own := receive(t, successor).wantCreated(t)
 	owner.post(request{}).wantReplayOf(t, own)
-	owner.log.want(t, "run twice")
+	owner.log.Want(t, "run twice")
 }
 
 func TestInstantRetryIsReplayed(t *testing.T) {
@@ -192,7 +193,7 @@ func TestKeyIsNewAfterItsTTL(t *testing.T) {
 	s, db := serveRedis(t, idempotency.Config{})
 	sent := time.Now()
 	s.post(request{path: "/holds"}).wantCreated(t)
-	eventually(t, "Redis to drop the key by itself", func() bool { return db.admin.DBSize(t.Context()).Val() == 0 })
+	testwait.For(t, "Redis to drop the key by itself", func() bool { return db.admin.DBSize(t.Context()).Val() == 0 })
 	if lived := time.Since(sent); lived < time.Second {
 		t.Errorf("the record was gone after %v, within its ttl of 1s", lived)
 	}

@@ -37,7 +37,7 @@ func TestRedisWithPasswordAndTLS(t *testing.T) {
 	t.Run("right password", func(t *testing.T) {
 		s := serveAs("", "sesame")
 		wantEveryTransition(t, s, "k")
-		s.log.want(t)
+		s.log.Want(t)
 	})
 	t.Run("user with the rights that the manual lists", func(t *testing.T) {
 		rules := strings.Fields("on >secret ~idem:v1:* +get +set +del +pttl +pexpire +eval +evalsha +info +wait")
@@ -54,7 +54,7 @@ func TestRedisWithPasswordAndTLS(t *testing.T) {
 		resume()
 		own := receive(t, running).wantCreated(t)
 		s.post(request{}).wantReplayOf(t, own)
-		s.log.want(t)
+		s.log.Want(t)
 	})
 	for name, c := range map[string]struct{ password, cause string }{
 		"wrong password": {"barley", "WRONGPASS"},
@@ -64,7 +64,7 @@ func TestRedisWithPasswordAndTLS(t *testing.T) {
 			s := serveAs("", c.password)
 			s.post(request{}).wantRefusal(t, unavailable)
 			s.wantRuns(t, 0)
-			s.log.want(t, c.cause)
+			s.log.Want(t, c.cause)
 		})
 	}
 }
@@ -92,7 +92,7 @@ func TestRedisThatRefusesWritesReplaysAndRunsNothing(t *testing.T) {
 			resume()
 			own := receive(t, running).wantCreated(t)
 			s.wantRuns(t, 2)
-			s.log.want(t, refusal)
+			s.log.Want(t, refusal)
 
 			must(t, db.admin.Do(t.Context(), c.end...).Err())
 			s.post(request{key: "running"}).wantReplayOf(t, own)
@@ -188,7 +188,7 @@ func TestClusterServesAKeyWhoseSlotMoves(t *testing.T) {
 			s.post(request{}).wantReplayOf(t, own)
 		})
 	}
-	s.log.want(t)
+	s.log.Want(t)
 }
 
 func TestClusterServesOtherKeysWhileAMasterHangs(t *testing.T) {

@@ -82,7 +82,7 @@ func TestTransactionCommitsWhileItsClaimIsRenewed(t *testing.T) {
 		s.post(r).wantReplayOf(t, own)
 	}
 	s.wantRuns(t, keys)
-	s.log.want(t)
+	s.log.Want(t)
 }
 
 // An unwrappingSpy lets the guard find the transactions of its store.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idemgen/idemgen/internal/e2e/faults/api"
 	"github.com/idemgen/idemgen/internal/e2e/faults/link"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -147,7 +148,7 @@ func TestParallelStepsOnAHungStoreGiveUpTogether(t *testing.T) {
 		const deadline, timeout, busyMachine = time.Second, 2 * time.Second, 5 * time.Second
 		network := link.Start(t, s.addr)
 		guard := newGuard(t, idempotency.Config{Store: s.via(network.Addr), StoreTimeout: timeout})
-		eventually(t, "a connection", func() bool { return guard.Check(t.Context()) == nil })
+		testwait.For(t, "a connection", func() bool { return guard.Check(t.Context()) == nil })
 		var steps stepLog
 		_, _, err := idempotency.Do(t.Context(), guard, idempotency.Job{Name: "ship", Key: "k"}, func(ctx context.Context) (int, error) {
 			must(t, steps.take(ctx, "first"))

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
@@ -13,7 +14,7 @@ import (
 // expectRemedy expects the remedy in the log, unasked, and then from Check.
 func expectRemedy(t *testing.T, i instance, remedy string) {
 	t.Helper()
-	eventually(t, "the log to name "+remedy, func() bool { return strings.Contains(i.log.String(), remedy) })
+	testwait.For(t, "the log to name "+remedy, func() bool { return strings.Contains(i.log.String(), remedy) })
 	if err := i.Check(t.Context()); err == nil || !strings.Contains(err.Error(), remedy) {
 		t.Errorf("Check gave %v, want an error that names %s", err, remedy)
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -23,12 +24,12 @@ func TestMaxRunFreesTheKeyOfAHungHandler(t *testing.T) {
 
 		// The handler hangs for as long as the retries take, whatever its context says.
 		late := stuck.route(idempotency.ReplayFinal, func(w http.ResponseWriter, r *http.Request) {
-			eventually(t, "the handler's context to end", func() bool { return r.Context().Err() != nil })
+			testwait.For(t, "the handler's context to end", func() bool { return r.Context().Err() != nil })
 			if cause := context.Cause(r.Context()); !errors.Is(cause, context.DeadlineExceeded) || !strings.Contains(cause.Error(), "MaxRun") {
 				t.Errorf("the context ended with %v, want a deadline that names MaxRun", cause)
 			}
 			var retry answer
-			eventually(t, "the key to be free", func() bool {
+			testwait.For(t, "the key to be free", func() bool {
 				retry = healthy.post("alice", "k1")
 				return retry != inFlight
 			})

@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -25,53 +25,18 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for", what)
-		}
-	}
-}
-
-// A journal is the log of an instance.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(line []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(line)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
-
 // An instance is one process of a service.
 type instance struct {
 	*idempotency.Guard
-	log *journal
+	log *testguard.Log
 }
 
 func newInstance(t *testing.T, store idempotency.Store, config idempotency.Config) instance {
 	t.Helper()
-	log := &journal{}
+	log := &testguard.Log{}
 	config.Prefix, config.Store, config.Logger = "payments", store, slog.New(slog.NewTextHandler(log, nil))
 	config.StoreTimeout, config.Lease = patience, cmp.Or(config.Lease, 5*patience)
-	if config.Store == nil {
-		memory := idempotency.NewMemoryStore(256 << 20)
-		t.Cleanup(memory.Close)
-		config.Store = memory
-	}
-	guard, err := idempotency.New(config)
-	check(t, err)
-	t.Cleanup(func() { guard.Close() })
-	return instance{guard, log}
+	return instance{testguard.New(t, config), log}
 }
 
 // A route is a guarded handler.

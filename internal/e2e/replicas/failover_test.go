@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	"github.com/idemgen/idemgen/runtime/redisstore"
 )
 
@@ -76,7 +77,7 @@ type fault struct {
 // liveThrough takes two services under load through the same faults. The one without
 // options must run no key twice. It returns how many the one with NoReplicas did.
 func liveThrough(t *testing.T, connect func() redis.UniversalClient, rounds int, faults ...fault) (twice int) {
-	careful, hasty := newService(t, connect, "careful", 0), newService(t, connect, "hasty", redisstore.NoReplicas)
+	careful, hasty := newPair(t, connect, "careful", 0), newPair(t, connect, "hasty", redisstore.NoReplicas)
 	for round := range rounds {
 		for _, fault := range faults {
 			stopCareful, stopHasty := careful.load(t), hasty.load(t)
@@ -97,8 +98,8 @@ func liveThrough(t *testing.T, connect func() redis.UniversalClient, rounds int,
 	return without.twice
 }
 
-// A service has two instances. One takes first requests, the other their retries.
-type service struct {
+// A pair is a service with two instances. One takes first requests, the other their retries.
+type pair struct {
 	name          string
 	first, second instance
 	ledger        ledger
@@ -106,8 +107,8 @@ type service struct {
 	keys          []string
 }
 
-func newService(t *testing.T, connect func() redis.UniversalClient, name string, replicas int) *service {
-	s := &service{name: name}
+func newPair(t *testing.T, connect func() redis.UniversalClient, name string, replicas int) *pair {
+	s := &pair{name: name}
 	for _, i := range []*instance{&s.first, &s.second} {
 		*i = newInstance(t, connect(), replicas, func(key string) { s.ledger.of(key).Add(1) })
 	}
@@ -120,7 +121,7 @@ func (t tally) String() string { return fmt.Sprintf("%d of %d keys ran twice", t
 
 // load sends new keys at a steady rate, and returns once they are being served.
 // stop waits until they are served again, and then retries each of them.
-func (s *service) load(t *testing.T) (stop func() tally) {
+func (s *pair) load(t *testing.T) (stop func() tally) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var (
 		all     sync.WaitGroup
@@ -140,7 +141,7 @@ func (s *service) load(t *testing.T) (stop func() tally) {
 	}
 	served := func() {
 		enough := created.Load() + 4*customers
-		if !eventually(func() bool { return created.Load() >= enough }) {
+		if !testwait.Until(func() bool { return created.Load() >= enough }) {
 			t.Fatalf("the %s service takes no new keys", s.name)
 		}
 	}
@@ -157,13 +158,13 @@ func (s *service) load(t *testing.T) (stop func() tally) {
 
 // retry sends each key to the second instance until it gets an answer from the
 // store. A 409 is one: the owner of the claim may have had a 503.
-func (s *service) retry(t *testing.T, keys []string) (total tally) {
+func (s *pair) retry(t *testing.T, keys []string) (total tally) {
 	var all sync.WaitGroup
 	for part := range slices.Chunk(keys, len(keys)/customers+1) {
 		all.Go(func() {
 			for _, key := range part {
 				var status int
-				eventually(func() bool { status = s.second.post(key); return status != http.StatusServiceUnavailable })
+				testwait.Until(func() bool { status = s.second.post(key); return status != http.StatusServiceUnavailable })
 				if status != http.StatusCreated && status != http.StatusConflict {
 					t.Errorf("the retry of %s got %d", key, status)
 					return
@@ -182,13 +183,4 @@ func (s *service) retry(t *testing.T, keys []string) (total tally) {
 		}
 	}
 	return total
-}
-
-func eventually(reached func() bool) bool {
-	for deadline := time.Now().Add(patience); !reached(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return false
-		}
-	}
-	return true
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 )
 
 func TestAReplicaThatIsLostForGoodCostsFifteenSeconds(t *testing.T) {
@@ -22,7 +23,7 @@ func TestAReplicaThatIsLostForGoodCostsFifteenSeconds(t *testing.T) {
 	replica.Kill()
 	lost, keys := time.Now(), 0
 	var lastRefused time.Duration // when that request was sent
-	served := eventually(func() bool {
+	served := testwait.Until(func() bool {
 		sent := time.Since(lost)
 		keys++
 		if service.post(fmt.Sprint(keys)) == http.StatusCreated {
@@ -44,7 +45,7 @@ func TestAMissingReplicaRefusesOnlyNewKeys(t *testing.T) {
 	service := newInstance(t, redis.NewClient(&redis.Options{Addr: master.Addr}), 1, func(key string) { runs.of(key).Add(1) })
 	wantCreated := func(key string) {
 		t.Helper()
-		if !eventually(func() bool { return service.post(key) == http.StatusCreated }) || runs.of(key).Load() != 1 {
+		if !testwait.Until(func() bool { return service.post(key) == http.StatusCreated }) || runs.of(key).Load() != 1 {
 			t.Fatalf("%s gets %d, after %d runs", key, service.post(key), runs.of(key).Load())
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/idemgen/idemgen/internal/e2e/routers/script"
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -162,16 +163,7 @@ func newService(t *testing.T, r router, strict bool) *service {
 
 // app builds the service.
 func (s *service) app() app {
-	if s.config.Store == nil {
-		memory := idempotency.NewMemoryStore(256 << 20)
-		s.Cleanup(memory.Close)
-		s.config.Store = memory
-	}
-	var err error
-	if s.guard, err = idempotency.New(s.config); err != nil {
-		s.Fatal(err)
-	}
-	s.Cleanup(func() { _ = s.guard.Close() })
+	s.guard = testguard.New(s.T, s.config)
 	return s.build(s)
 }
 

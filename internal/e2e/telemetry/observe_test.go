@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/idemgen/idemgen/internal/testguard"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -32,17 +33,11 @@ func newTracer() (trace.Tracer, *tracetest.SpanRecorder) {
 	return sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test"), spans
 }
 
-// newService returns a function that sends a request, under a span of its own, to a
+// tracedEcho returns a function that sends a request, under a span of its own, to a
 // guarded handler that echoes the body.
-func newService(t *testing.T, tracer trace.Tracer, config idempotency.Config) (guard *idempotency.Guard, post func(key, body string) trace.SpanContext) {
+func tracedEcho(t *testing.T, tracer trace.Tracer, config idempotency.Config) (guard *idempotency.Guard, post func(key, body string) trace.SpanContext) {
 	config.Prefix = "payments"
-	if config.Store == nil {
-		memory := idempotency.NewMemoryStore(256 << 20)
-		t.Cleanup(memory.Close)
-		config.Store = memory
-	}
-	guard, err := idempotency.New(config)
-	check(t, err)
+	guard = testguard.New(t, config)
 	t.Cleanup(func() { check(t, guard.Close()) })
 	subject := func(*http.Request) string { return "alice" }
 	handler := guard.Middleware(idempotency.Policy{Operation: "POST /charges"}, subject)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -71,7 +66,7 @@ func TestEachOutcomeIsCountedAndPutOnItsSpan(t *testing.T) {
 	reader := sdkmetric.NewManualReader()
 	observe, err := Observer(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)).Meter("test"))
 	check(t, err)
-	guard, post := newService(t, tracer, idempotency.Config{Observe: observe})
+	guard, post := tracedEcho(t, tracer, idempotency.Config{Observe: observe})
 
 	post("k1", "10 EUR")
 	post("k1", "10 EUR")

@@ -26,7 +26,7 @@ func TestRedisotelExportsNoResponse(t *testing.T) {
 	t.Cleanup(func() { rdb.Close() })
 	check(t, redisotel.InstrumentTracing(rdb, redisotel.WithTracerProvider(provider)))
 
-	_, post := newService(t, provider.Tracer("test"), idempotency.Config{Store: redisstore.New(rdb), StoreTimeout: time.Minute, Lease: time.Hour})
+	_, post := tracedEcho(t, provider.Tracer("test"), idempotency.Config{Store: redisstore.New(rdb), StoreTimeout: time.Minute, Lease: time.Hour})
 	post("k", secret)
 	post("k", secret)
 

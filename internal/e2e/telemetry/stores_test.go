@@ -124,7 +124,7 @@ func TestStoreCallsKeepTheirRequestsTrace(t *testing.T) {
 				{"encrypted", idempotency.Config{Store: store, EncryptionKey: bytes.Repeat([]byte{1}, 32)}},
 			} {
 				setup.config.StoreTimeout, setup.config.Lease = time.Minute, time.Hour
-				_, post := newService(t, tracer, setup.config)
+				_, post := tracedEcho(t, tracer, setup.config)
 				post(setup.name+"-warm-up", "") // opens a connection, and loads scripts
 
 				first, replay := trips(spans, post(setup.name, secret)), trips(spans, post(setup.name, secret))
