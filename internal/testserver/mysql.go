@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -66,39 +65,20 @@ func (m *MySQL) options() []string {
 	return options
 }
 
-// pristineMySQL is the data directory of this process's first server, before it started.
-var pristineMySQL struct {
-	sync.Mutex
-	files []dataFile
-}
-
-func (m *MySQL) initialize() (err error) {
-	pristineMySQL.Lock()
-	defer pristineMySQL.Unlock()
-	if pristineMySQL.files == nil {
-		args := append(m.options(), "--innodb-flush-method=nosync")
-		install := exec.Command("mariadb-install-db", slices.Concat(args, []string{"--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve", "--debug-no-sync"})...)
-		if isMySQL8() {
-			install = exec.Command(m.program, append(args, "--initialize-insecure")...)
-		}
+// initialize fills the server's data directory.
+func (m *MySQL) initialize() error {
+	installer, options := "mariadb-install-db", []string{"--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve", "--debug-no-sync"}
+	if isMySQL8() {
+		installer, options = m.program, []string{"--initialize-insecure"}
+	}
+	return fill(m.dir, m.program, options, func() error {
+		install := exec.Command(installer, slices.Concat(m.options(), []string{"--innodb-flush-method=nosync"}, options)...)
 		if out, err := install.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", install.Path, err, out)
 		}
 		_ = os.Remove(filepath.Join(m.dir, "auto.cnf")) // MySQL 8's id, which a replica must not share
-		pristineMySQL.files, err = readFiles(os.DirFS(m.dir))
-		return err
-	}
-	for _, file := range pristineMySQL.files {
-		if path := filepath.Join(m.dir, file.path); file.isDir {
-			err = os.MkdirAll(path, 0o700)
-		} else {
-			err = os.WriteFile(path, file.contents, 0o600)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // DSN returns the driver's name for the database test, which starts empty.

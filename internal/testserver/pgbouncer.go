@@ -39,11 +39,11 @@ func (p *Postgres) StartPgBouncer(t testing.TB) (addr string) {
 	host, serverPort, err := net.SplitHostPort(p.Addr)
 	must(t, err)
 	dir := dataDir(t)
-	must(t, p.own(dir))
+	must(t, give(dir, p.owner))
 	write := func(name, text string) {
 		path := filepath.Join(dir, name)
 		must(t, os.WriteFile(path, []byte(text), 0o600))
-		must(t, p.own(path))
+		must(t, give(path, p.owner))
 	}
 	write("users.txt", `"postgres" ""`+"\n")
 	onFreePort(t, func(port int) error {

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -55,74 +53,19 @@ func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	return p
 }
 
-// pristine is the data directory as initdb made it for the first server of this
-// process. Writing it again takes a fraction of initdb's time.
-var pristine struct {
-	sync.Mutex
-	files []dataFile // each directory before its contents
-}
-
-type dataFile struct {
-	path     string
-	isDir    bool
-	contents []byte
-}
-
 // initialize fills the server's data directory.
 func (p *Postgres) initialize() error {
-	pristine.Lock()
-	defer pristine.Unlock()
-	if err := p.own(p.dir); err != nil {
-		return err
-	}
-	if pristine.files == nil {
-		initdb := p.command("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-		out, err := initdb.CombinedOutput()
-		if err != nil {
+	options := []string{"--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"}
+	err := fill(p.dir, p.Program("postgres"), options, func() error {
+		if err := give(p.dir, p.owner); err != nil {
+			return err
+		}
+		if out, err := p.command("initdb", options...).CombinedOutput(); err != nil {
 			return fmt.Errorf("initdb: %w\n%s", err, out)
 		}
-		pristine.files, err = readFiles(os.DirFS(p.dir))
-		return err
-	}
-	for _, file := range pristine.files {
-		path := filepath.Join(p.dir, file.path)
-		var err error
-		if file.isDir {
-			err = os.MkdirAll(path, 0o700)
-		} else {
-			err = os.WriteFile(path, file.contents, 0o600)
-		}
-		if err = errors.Join(err, p.own(path)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func readFiles(dir fs.FS) (files []dataFile, err error) {
-	err = fs.WalkDir(dir, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		file := dataFile{path: path, isDir: entry.IsDir()}
-		if !file.isDir {
-			file.contents, err = fs.ReadFile(dir, path)
-		}
-		files = append(files, file)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return files, nil
-}
-
-// own gives path to the user that runs the server.
-func (p *Postgres) own(path string) error {
-	if p.owner == nil {
 		return nil
-	}
-	return os.Chown(path, int(p.owner.Uid), int(p.owner.Gid))
+	})
+	return errors.Join(err, give(p.dir, p.owner))
 }
 
 // URL returns the connection string of the database postgres.

@@ -3,8 +3,8 @@
 // test that started it, even if the test's process is killed.
 //
 // A test whose server is not installed is skipped, unless the environment has
-// IDEMGEN_REQUIRE_SERVERS=1, which makes it fail. The package needs a Unix
-// system.
+// IDEMGEN_REQUIRE_SERVERS=1, which makes it fail. Under -short, every test that
+// starts a server is skipped. The package needs a Unix system.
 package testserver
 
 import (
@@ -219,27 +219,6 @@ func onFreePort(t testing.TB, start func(port int) error) {
 }
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
-
-// dataDir returns a directory that is removed when the test ends or its process
-// dies. Unlike that of t.TempDir, it can be handed to another user.
-func dataDir(t testing.TB) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "idemgen-testserver-")
-	if err != nil {
-		t.Fatal(err)
-	}
-	dismiss, err := whenOrphaned(`sleep 2; rm -rf "$1"`, dir)
-	if err != nil {
-		t.Fatal(errors.Join(err, os.Remove(dir)))
-	}
-	t.Cleanup(func() {
-		dismiss()
-		if err := os.RemoveAll(dir); err != nil {
-			t.Error(err)
-		}
-	})
-	return dir
-}
 
 // missing skips or fails a test whose server is not installed.
 func missing(t testing.TB, program string) {

@@ -113,6 +113,9 @@ func child(env ...string) *exec.Cmd {
 }
 
 func TestServersDoNotOutliveAKilledTest(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs servers")
+	}
 	process := testserver.StartProcess(t, child(), "\n")
 	var redisAddr, postgresAddr, dir string
 	if strings.HasPrefix(process.Output(), "SKIP") {
