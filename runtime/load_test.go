@@ -15,6 +15,14 @@ import (
 	"github.com/idemgen/idemgen/runtime/internal/record"
 )
 
+// atScale starts a test whose name ends in AtScale. `make test` runs those without the
+// race detector, for which goroutines and megabytes are dear; smaller crowds run under it.
+func atScale(t *testing.T) {
+	if t.Helper(); testing.Short() {
+		t.Skip("simulates a crowd or a long time")
+	}
+}
+
 // distant makes the store take latency for each call, and only so many calls at once.
 func (s *faultyStore) distant(latency time.Duration, atOnce int) {
 	pool := make(chan struct{}, atOnce)
@@ -78,7 +86,8 @@ func retryUntil(t *testing.T, store idempotency.Store, n int, wait func()) {
 	}
 }
 
-func TestHandlersThatFinishTogetherOnADistantStoreLoseNoRecord(t *testing.T) {
+func TestHandlersThatFinishTogetherOnADistantStoreLoseNoRecordAtScale(t *testing.T) {
+	atScale(t)
 	synctest.Test(t, func(t *testing.T) {
 		const crowd = 10_000
 		store := newFaultyStore(t)
@@ -90,7 +99,8 @@ func TestHandlersThatFinishTogetherOnADistantStoreLoseNoRecord(t *testing.T) {
 	})
 }
 
-func TestRecordsThatWaitedOutAnOutageReachADistantStoreWithinTheirLeases(t *testing.T) {
+func TestRecordsThatWaitedOutAnOutageReachADistantStoreWithinTheirLeasesAtScale(t *testing.T) {
+	atScale(t)
 	synctest.Test(t, func(t *testing.T) {
 		const crowd = 4000
 		store := newFaultyStore(t)
@@ -125,7 +135,8 @@ func (s narrowStore) Complete(ctx context.Context, key string, claim, record []b
 	return s.Store.Complete(ctx, key, claim, record, ttl)
 }
 
-func TestLargeResponsesThatFinishTogetherWaitTheirTurnAndKeepTheirKeys(t *testing.T) {
+func TestLargeResponsesThatFinishTogetherWaitTheirTurnAndKeepTheirKeysAtScale(t *testing.T) {
+	atScale(t)
 	for rate, refusesNone := range map[time.Duration]bool{40 << 20: true, 3 << 20: false} { // the latter takes three leases
 		synctest.Test(t, func(t *testing.T) {
 			const crowd = 250
@@ -183,7 +194,8 @@ func (s shardedStore) Claim(ctx context.Context, key string, claim []byte, lifet
 	return s.Store.Claim(ctx, key, claim, lifetime)
 }
 
-func TestASlowShardHoldsUpNoOther(t *testing.T) {
+func TestASlowShardHoldsUpNoOtherAtScale(t *testing.T) {
+	atScale(t)
 	for _, slower := range []time.Duration{100 * time.Millisecond, 500 * time.Millisecond, time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			store := shardedStore{Store: newFaultyStore(t), slower: slower, pool: make(chan struct{}, 20)}
@@ -246,7 +258,8 @@ func TestCloseEndsWithinAFewTimeoutsOnAHungStore(t *testing.T) {
 	})
 }
 
-func TestAStoreThatMovesAwayUnderSteadyLoadRefusesNoOne(t *testing.T) {
+func TestAStoreThatMovesAwayUnderSteadyLoadRefusesNoOneAtScale(t *testing.T) {
+	atScale(t)
 	for _, distance := range []time.Duration{120 * time.Millisecond, 150 * time.Millisecond, 200 * time.Millisecond} {
 		synctest.Test(t, func(t *testing.T) {
 			store := newFaultyStore(t)
@@ -266,7 +279,8 @@ func TestAStoreThatMovesAwayUnderSteadyLoadRefusesNoOne(t *testing.T) {
 	}
 }
 
-func TestAStoreThatPausesUnderLargeResponsesLosesNone(t *testing.T) {
+func TestAStoreThatPausesUnderLargeResponsesLosesNoneAtScale(t *testing.T) {
+	atScale(t)
 	synctest.Test(t, func(t *testing.T) {
 		const crowd = 250
 		store := newFaultyStore(t)

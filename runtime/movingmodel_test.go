@@ -38,7 +38,8 @@ type delivery struct {
 	dead, ended atomic.Bool
 }
 
-func TestMovingAndLoneInstancesNeverBothRunAKey(t *testing.T) {
+func TestMovingAndLoneInstancesNeverBothRunAKeyAtScale(t *testing.T) {
+	atScale(t)
 	for seed := range *moveSeeds {
 		synctest.Test(t, func(t *testing.T) {
 			h := &moveHistory{move: newMove(t, seed%2 == 0), random: rand.New(rand.NewPCG(seed, 0)), job: moveJob, stepRuns: map[string]int{}}

@@ -126,7 +126,8 @@ func TestARecordIsStoredLate(t *testing.T) {
 	}
 }
 
-func TestResponsesPast64MiBAreDroppedOnlyAfterALeaseOfFailures(t *testing.T) {
+func TestResponsesPast64MiBAreDroppedOnlyAfterALeaseOfFailuresAtScale(t *testing.T) {
+	atScale(t)
 	for outage, replays := range map[time.Duration]int{25 * time.Second: 70, time.Minute: 63} {
 		synctest.Test(t, func(t *testing.T) {
 			s, store := failsDuringTheHandler(t, idempotency.Policy{}, make([]byte, 1<<20))

@@ -345,7 +345,8 @@ func TestAHandlerNeverStartsOnALeaseThatMayHaveEnded(t *testing.T) {
 	}
 }
 
-func TestAnInnerGuardsTermsReachTheStoreBeforeItsHandlerStarts(t *testing.T) {
+func TestAnInnerGuardsTermsReachTheStoreBeforeItsHandlerStartsAtScale(t *testing.T) {
+	atScale(t)
 	synctest.Test(t, func(t *testing.T) {
 		store, cut := newFaultyStore(t), newFaultyStore(t)
 		cut.Store = store.Store

@@ -88,7 +88,8 @@ func build(t *testing.T, programDir string, changes ...edits) string {
 	must(t, err)
 	program, overlayFile := filepath.Join(dir, "program"), filepath.Join(dir, "overlay.json")
 	must(t, os.WriteFile(overlayFile, overlay, 0o600))
-	cmd := exec.Command("go", "build", "-o", program, "-overlay", overlayFile)
+	// Symbols take much of the linker's time.
+	cmd := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "-overlay", overlayFile)
 	cmd.Dir = programDir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("go build: %v\n%s", err, out)

@@ -16,7 +16,7 @@ import (
 )
 
 // The guard has its default lease and timeout, and the store a default pool.
-func TestLargeResponsesThatFinishTogetherAreAllStoredInPostgres(t *testing.T) {
+func TestLargeResponsesThatFinishTogetherAreAllStoredInPostgresAtScale(t *testing.T) {
 	const crowd = 250
 	db := startPostgres(t).newDatabase(t)
 	var log testguard.Log

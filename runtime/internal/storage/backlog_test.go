@@ -102,7 +102,7 @@ func TestCloseTriesEveryRecordPastAShardThatIsDown(t *testing.T) {
 	})
 }
 
-func TestOnlyARivalsRecordIsTakenForASecondRun(t *testing.T) {
+func TestOnlyARivalsRecordIsTakenForASecondRunAtScale(t *testing.T) {
 	const size = 65 << 20 // more than the backlog keeps
 	for held, want := range map[int]bool{size: false, 1: true} {
 		synctest.Test(t, func(t *testing.T) {

@@ -170,7 +170,7 @@ func TestAFewSlowCallsShedNoNewWork(t *testing.T) {
 	}
 }
 
-func TestTheGatesOwnQueueDoesNotPassForTheStoresDistance(t *testing.T) {
+func TestTheGatesOwnQueueDoesNotPassForTheStoresDistanceAtScale(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, store := newGate(), pool(50, 10*time.Millisecond, false)
 		var calls sync.WaitGroup

@@ -12,8 +12,11 @@ import (
 )
 
 func TestOrderIsPlacedOnceForEachKey(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds the petstore")
+	}
 	petstore := filepath.Join(t.TempDir(), "petstore")
-	if out, err := exec.Command("go", "build", "-o", petstore, "../..").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", petstore, "../..").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	process := testserver.StartProcess(t, exec.Command(petstore, "-addr", "127.0.0.1:0", "-sqlite", petstore+".db"), "listening on ")
