@@ -115,7 +115,7 @@ func (c Config) validate() error {
 		errs = append(errs, fmt.Errorf("idempotency: Config.Prefix is %q; use at most 200 bytes of printable characters other than { and }", c.Prefix))
 	}
 	if c.Store == nil {
-		errs = append(errs, errors.New("idempotency: Config.Store is nil; give all instances one store from redisstore.New or pgstore.New, or pass idempotency.NewMemoryStore(256 << 20) for a test or a single process that may forget its keys"))
+		errs = append(errs, errors.New("idempotency: Config.Store is nil; give all instances one store from package redisstore, pgstore or sqlstore, or pass idempotency.NewMemoryStore(256 << 20) for a test or a single process that may forget its keys"))
 	}
 	duration := func(name string, d time.Duration) {
 		if d != 0 && d < time.Millisecond {

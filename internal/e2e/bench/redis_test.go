@@ -29,14 +29,18 @@ func contenders(b testing.TB) (addrs map[string]string, rdb *redis.Client) {
 	connect := startRedis(b)
 	guard, _ := newGuard(b, connect())
 	locked := connect()
+	punctual := redis.NewClient(&redis.Options{Addr: locked.Options().Addr, ContextTimeoutEnabled: true})
+	b.Cleanup(func() { punctual.Close() })
+	direct, _ := newGuard(b, punctual)
 	return map[string]string{
-		"fiber":         serveFiber(b, fiberApp(nil, nil)),
-		"peer":          serveFiber(b, fiberApp(nil, peerMiddleware(connect(), nil))),
-		"peer again":    serveFiber(b, fiberApp(nil, peerMiddleware(connect(), nil))),
-		"redsync":       serveFiber(b, fiberApp(nil, peerMiddleware(locked, newRedsyncLock(locked)))),
-		"idemgen":       serveFiber(b, fiberApp(guard, nil)),
-		"http":          serveHTTP(b, httpApp(nil)),
-		"idemgen, http": serveHTTP(b, httpApp(guard)),
+		"fiber":           serveFiber(b, fiberApp(nil, nil)),
+		"peer":            serveFiber(b, fiberApp(nil, peerMiddleware(connect(), nil))),
+		"peer again":      serveFiber(b, fiberApp(nil, peerMiddleware(connect(), nil))),
+		"redsync":         serveFiber(b, fiberApp(nil, peerMiddleware(locked, newRedsyncLock(locked)))),
+		"idemgen":         serveFiber(b, fiberApp(guard, nil)),
+		"idemgen, direct": serveFiber(b, fiberApp(direct, nil)),
+		"http":            serveHTTP(b, httpApp(nil)),
+		"idemgen, http":   serveHTTP(b, httpApp(guard)),
 	}, connect()
 }
 
@@ -74,7 +78,7 @@ func BenchmarkFirstRequests(b *testing.B) {
 		return load{Addr: addr, Connections: 64, Duration: *roundTime}.firsts(b).rate()
 	}, "fiber", "peer", "peer again", "redsync", "idemgen", "http", "idemgen, http")
 	report("first requests a second, idemgen on Fiber", s["idemgen"], target{})
-	report("… against the peer with its default lock", s["idemgen"].over(s["peer"]), atLeast(2))
+	report("… against the peer with its default lock", s["idemgen"].over(s["peer"]), atLeast(2.3))
 	report("… against the peer with redsync", s["idemgen"].over(s["redsync"]), atLeast(2.5))
 	report("… against Fiber unguarded", s["idemgen"].over(s["fiber"]), target{})
 	report("… the peer against itself", s["peer again"].over(s["peer"]), target{})
@@ -109,22 +113,23 @@ func BenchmarkReplays(b *testing.B) {
 		return load{Addr: addr, Connections: 64, Duration: *roundTime}.replays(b).rate()
 	}, "peer", "peer again", "idemgen", "idemgen, http")
 	report("replays a second, idemgen on Fiber", s["idemgen"], target{})
-	report("… against the peer", s["idemgen"].over(s["peer"]), atLeast(1.2))
+	report("… against the peer", s["idemgen"].over(s["peer"]), atLeast(1.3))
 	report("… the peer against itself", s["peer again"].over(s["peer"]), target{})
 	report("replays a second, idemgen on net/http", s["idemgen, http"], target{})
 }
 
-func BenchmarkLatency(b *testing.B) {
+func BenchmarkOneConnection(b *testing.B) {
 	for _, kind := range []struct {
 		name   string
 		send   func(load, testing.TB) loadResult
 		target target
-	}{{"first request", load.firsts, atMost(1)}, {"replay", load.replays, target{}}} {
+	}{{"first requests", load.firsts, atLeast(1)}, {"replays", load.replays, target{}}} {
 		s := race(b, func(addr string) float64 {
-			return float64(kind.send(load{Addr: addr, Connections: 1, Duration: *roundTime / 2}, b).Median) / float64(time.Microsecond)
-		}, "peer", "idemgen")
-		report("median latency of a "+kind.name+" on one connection, µs", s["idemgen"], target{})
+			return kind.send(load{Addr: addr, Connections: 1, Duration: *roundTime / 2}, b).rate()
+		}, "peer", "idemgen", "idemgen, direct")
+		report(kind.name+" a second on one connection", s["idemgen"], target{})
 		report("… against the peer", s["idemgen"].over(s["peer"]), kind.target)
+		report("… the same with go-redis's `ContextTimeoutEnabled`", s["idemgen, direct"].over(s["peer"]), target{})
 	}
 }
 
