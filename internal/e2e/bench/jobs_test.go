@@ -40,7 +40,7 @@ func BenchmarkJobs(b *testing.B) {
 func measureJobs(b *testing.B, name string, store idempotency.Store) {
 	const workers, stored = 64, 1000
 	j, span := newJobs(b, store), *roundTime/8
-	j.rate(workers, span, func(int64) { j.run(j.fresh.Add(1), 1) }) // opens connections, loads scripts
+	callRate(b, workers, span, func(int64) { j.run(j.fresh.Add(1), 1) }) // opens connections, loads scripts
 	for n := range int64(stored) {
 		j.run(-1-n, 1)
 	}
@@ -57,9 +57,9 @@ func measureJobs(b *testing.B, name string, store idempotency.Store) {
 		return float64(spent) / n / float64(time.Microsecond)
 	}
 	s := interleave(map[string]func() float64{
-		"new":      func() float64 { return j.rate(workers, span, func(int64) { j.run(j.fresh.Add(1), 1) }) },
-		"replayed": func() float64 { return j.rate(workers, span, func(n int64) { j.run(-1-n%stored, 0) }) },
-		"lone job": func() float64 { return 1e6 / j.rate(1, span, func(int64) { j.run(j.fresh.Add(1), 1) }) },
+		"new":      func() float64 { return callRate(b, workers, span, func(int64) { j.run(j.fresh.Add(1), 1) }) },
+		"replayed": func() float64 { return callRate(b, workers, span, func(n int64) { j.run(-1-n%stored, 0) }) },
+		"lone job": func() float64 { return 1e6 / callRate(b, 1, span, func(int64) { j.run(j.fresh.Add(1), 1) }) },
 		"new step": func() float64 {
 			return lone(func() time.Duration { return j.steps(j.fresh.Add(1), benchSteps, benchSteps) })
 		},
@@ -135,14 +135,14 @@ func (j *jobs) steps(n int64, count, wantRuns int) (spent time.Duration) {
 	return spent
 }
 
-// rate returns how many calls a second the workers make. Each call gets a number.
-func (j *jobs) rate(workers int, span time.Duration, call func(n int64)) float64 {
+// callRate returns how many calls a second the workers make. Each call gets a number.
+func callRate(tb testing.TB, workers int, span time.Duration, call func(n int64)) float64 {
 	var calls atomic.Int64
 	var group sync.WaitGroup
 	start := time.Now()
 	for range workers {
 		group.Go(func() {
-			for time.Since(start) < span && !j.tb.Failed() {
+			for time.Since(start) < span && !tb.Failed() {
 				call(calls.Add(1))
 			}
 		})
