@@ -17,6 +17,9 @@ const (
 	maxBatchCalls = 32
 	maxBatchBytes = 256 << 10
 
+	// maxLinger is how long a call waits for others while a connection is free.
+	maxLinger = time.Millisecond
+
 	// grace is how long a batch goes on after its last caller has given up. To end
 	// it costs the connection, and a busy server has no time for new ones.
 	grace = 3 * time.Second
@@ -25,7 +28,8 @@ const (
 var errTooLate = fmt.Errorf("too little time was left after waiting for a connection: %w", context.DeadlineExceeded)
 
 // A sender sends calls in batches, one on each connection of its pool. A call
-// goes at once if a connection is free, and otherwise with the others that wait.
+// goes at once while fewer are on their way than there are connections, and otherwise
+// with the others that wait.
 //
 // Only the sender's goroutines touch the pool, so a caller returns when its
 // context ends, whatever the pool's dialer, hooks and tracer do.
@@ -34,7 +38,10 @@ type sender struct {
 	roundTrip atomic.Int64 // the recent time of a trip, in nanoseconds
 
 	mu      sync.Mutex
-	idle    int // how many more goroutines may send
+	idle    int           // how many more goroutines may send
+	flying  int           // how many calls are in batches
+	linger  time.Duration // maxLinger, but for tests
+	waking  bool          // a timer will dispatch
 	waiting []*call
 	// orphans counts, by key, the calls that are still in a batch though their
 	// callers have given up.
@@ -69,7 +76,7 @@ type batch struct {
 }
 
 func newSender(db *database) *sender {
-	return &sender{db: db, idle: db.connections, orphans: map[string]int{}}
+	return &sender{db: db, idle: db.connections, linger: maxLinger, orphans: map[string]int{}}
 }
 
 // send tries a command once.
@@ -124,8 +131,31 @@ func (s *sender) dispatch() {
 	}
 }
 
+// lingers reports whether the calls that wait are to wait for more, and sees to it that
+// they go in time. A batch costs the server several times what one more call in it does,
+// so a crowd must not spread thinly over every free connection.
+func (s *sender) lingers() bool {
+	if s.flying < s.db.connections || len(s.waiting) == 0 || len(s.waiting) >= maxBatchCalls {
+		return false
+	}
+	left := s.linger - time.Since(s.waiting[0].queued)
+	if left > 0 && !s.waking {
+		s.waking = true
+		time.AfterFunc(left, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.waking = false
+			s.dispatch()
+		})
+	}
+	return left > 0
+}
+
 // take makes a batch of the calls that have waited longest, or returns nil.
 func (s *sender) take() *batch {
+	if s.lingers() {
+		return nil
+	}
 	var calls []*call
 	size, full := 0, false
 	s.waiting = slices.DeleteFunc(s.waiting, func(c *call) bool {
@@ -149,6 +179,7 @@ func (s *sender) take() *batch {
 	if len(calls) == 1 {
 		values = context.WithoutCancel(calls[0].ctx)
 	}
+	s.flying += len(calls)
 	b := &batch{calls: calls, callers: len(calls)}
 	b.ctx, b.cancel = context.WithCancel(values)
 	for _, c := range calls {
@@ -170,6 +201,7 @@ func (s *sender) finish(b *batch, replies []reply) (next *batch) {
 			}
 		}
 	}
+	s.flying -= len(b.calls)
 	if next = s.take(); next == nil {
 		s.idle++
 	}
