@@ -20,7 +20,8 @@ type command struct {
 	claim    []byte // what the key is expected to hold, or a new claim for an absent one
 	next     []byte // the claim or record that replaces it
 	lifetime time.Duration
-	unusual  bool // a trip has left it undecided
+	peek     string // a second key that a claim looks at, or ""
+	unusual  bool   // a trip has left it undecided
 }
 
 // A verb is how the database serves one method.
@@ -29,14 +30,14 @@ type verb struct {
 	removes bool       // it must not overtake an earlier write
 	lock    *statement // nil if decide needs no locks taken for it
 	decide  *statement
-	arrays  int // how many of keys, claims, lifetimes and next values decide takes
+	arrays  int // how many of keys, claims, lifetimes, next values and peeks decide takes
 }
 
 var (
 	readStatement = newStatement(readKeys)
 	lockStatement = newStatement(lockKeys)
 
-	verbClaim    = &verb{reads: true, lock: newStatement(lockAbsentKeys), decide: newStatement(claimKeys), arrays: 4}
+	verbClaim    = &verb{reads: true, lock: newStatement(lockAbsentKeys), decide: newStatement(claimKeys), arrays: 5}
 	verbRenew    = &verb{reads: true, lock: lockStatement, decide: newStatement(renewClaims), arrays: 4}
 	verbComplete = &verb{lock: lockStatement, decide: newStatement(completeKeys), arrays: 4}
 	verbRelease  = &verb{removes: true, decide: newStatement(releaseClaims), arrays: 2}
@@ -68,6 +69,8 @@ type answer struct {
 	outcome outcome
 	value   []byte
 	expires time.Duration
+
+	peekAbsent bool // the command's peek has no row
 }
 
 // conclude returns the answer to c. read is what readKeys found before any lock
@@ -106,7 +109,7 @@ func planTrip(types *pgtype.Map, commands []command) (t trip, answers func() []a
 		t, answers = planReplay(c)
 		return t, answers, nil
 	}
-	if c := commands[0]; len(commands) == 1 && !c.unusual && (c.verb == verbClaim || c.verb == verbComplete) {
+	if c := commands[0]; len(commands) == 1 && !c.unusual && (c.verb == verbClaim || c.verb == verbRenew || c.verb == verbComplete) {
 		t, answers = planLoneTrip(c)
 		return t, answers, nil
 	}
@@ -115,13 +118,13 @@ func planTrip(types *pgtype.Map, commands []command) (t trip, answers func() []a
 	for _, v := range verbs {
 		var (
 			served       []int // the index of each command that v's statements serve
-			keys         []string
+			keys, peeks  []string
 			claims, next [][]byte
 			lifetimes    []int64
 		)
 		for i, c := range commands {
 			if c.verb == v && !slices.Contains(keys, c.key) {
-				served, keys = append(served, i), append(keys, c.key)
+				served, keys, peeks = append(served, i), append(keys, c.key), append(peeks, c.peek)
 				claims, next, lifetimes = append(claims, c.claim), append(next, c.next), append(lifetimes, c.lifetime.Microseconds())
 			}
 		}
@@ -134,6 +137,7 @@ func planTrip(types *pgtype.Map, commands []command) (t trip, answers func() []a
 		args := [][]byte{
 			array(types, pgtype.TextArrayOID, keys, &err), array(types, pgtype.ByteaArrayOID, claims, &err),
 			array(types, pgtype.Int8ArrayOID, lifetimes, &err), array(types, pgtype.ByteaArrayOID, next, &err),
+			array(types, pgtype.TextArrayOID, peeks, &err),
 		}
 		if v.lock != nil {
 			t.writes = append(t.writes, query{statement: v.lock, args: args[:1]})
@@ -143,7 +147,7 @@ func planTrip(types *pgtype.Map, commands []command) (t trip, answers func() []a
 			if err != nil {
 				return err
 			}
-			a := answer{outcome: outcome(columns[1])}
+			a := answer{outcome: outcome(columns[1]), peekAbsent: v == verbClaim && string(columns[3]) == "t"}
 			a.value, err = hex.AppendDecode(nil, columns[2])
 			for i, c := range commands {
 				// Lookups of one key all have one answer.
@@ -156,7 +160,7 @@ func planTrip(types *pgtype.Map, commands []command) (t trip, answers func() []a
 	}
 	if readKeys != nil {
 		t.reads = []query{{readStatement, [][]byte{array(types, pgtype.TextArrayOID, readKeys, &err)}, func(columns [][]byte) error {
-			a := answer{found, bytes.Clone(columns[1]), timeLeft(columns[2], columns[3])}
+			a := answer{outcome: found, value: bytes.Clone(columns[1]), expires: timeLeft(columns[2], columns[3])}
 			if isRecord := columns[4][0] == 1; isRecord {
 				a.outcome = stored
 			}

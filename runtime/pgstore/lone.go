@@ -7,7 +7,8 @@ import "bytes"
 // while no call waits for a connection. In any other case they return no row, and the
 // call is sent again with the batch's statements.
 //
-// $1 is the key, $2 the claim, $3 the lifetime in microseconds and $4 the record.
+// $1 is the key, $2 the claim, $3 the lifetime in microseconds and $4 the new value, or
+// a claim's peek.
 const (
 	// readLoneKey returns the key's value, and notes whether it has one.
 	readLoneKey = `
@@ -28,9 +29,16 @@ const (
 		SELECT $1::text, $2::bytea, clock_timestamp() + $3::bigint * interval '1 microsecond'
 		WHERE current_setting('idemgen.locks') = 'l' AND NOT EXISTS (SELECT FROM idempotency_records WHERE key = $1::text)
 		ON CONFLICT (key) DO NOTHING
-		RETURNING true`
+		RETURNING (SELECT ` + peekIsAbsent + ` FROM (SELECT $4::text) call (peek))`
 
 	lockLoneRecord = `SELECT set_config('idemgen.locks', CASE` + tryLocks + `, true) FROM (SELECT $1::text) call (key)`
+
+	// renewLoneKey serves a key that has the caller's live claim.
+	renewLoneKey = `
+		UPDATE idempotency_claims SET claim = $4::bytea, expires_at = clock_timestamp() + $3::bigint * interval '1 microsecond'
+		WHERE key = $1::text AND claim = $2::bytea AND expires_at > clock_timestamp() AND current_setting('idemgen.locks') <> 's'
+			AND NOT EXISTS (SELECT FROM idempotency_records WHERE key = $1::text)
+		RETURNING true`
 
 	// completeLoneKey serves a key that has the caller's claim, or none.
 	completeLoneKey = `
@@ -51,21 +59,26 @@ var (
 	lockLoneStatement       = newStatement(lockLoneKey)
 	claimLoneStatement      = newStatement(claimLoneKey)
 	lockLoneRecordStatement = newStatement(lockLoneRecord)
+	renewLoneStatement      = newStatement(renewLoneKey)
 	completeLoneStatement   = newStatement(completeLoneKey)
 )
 
-// planLoneTrip is planTrip for one claim or completion.
+// planLoneTrip is planTrip for one claim, renewal or completion.
 func planLoneTrip(c command) (trip, func() []answer) {
 	var a answer
 	answers := func() []answer { return []answer{a} }
 	args := [][]byte{[]byte(c.key), c.claim, bigint(c.lifetime.Microseconds()), c.next}
-	written := func([][]byte) error {
-		a = answer{outcome: done}
+	written := func(columns [][]byte) error {
+		a = answer{outcome: done, peekAbsent: c.verb == verbClaim && string(columns[0]) == "t"}
 		return nil
 	}
-	if c.verb == verbComplete {
+	switch c.verb {
+	case verbRenew:
+		return trip{writes: []query{{lockLoneRecordStatement, args[:1], nil}, {renewLoneStatement, args, written}}}, answers
+	case verbComplete:
 		return trip{writes: []query{{lockLoneRecordStatement, args[:1], nil}, {completeLoneStatement, args, written}}}, answers
 	}
+	args[3] = []byte(c.peek)
 	read := func(columns [][]byte) error {
 		if columns[0] != nil {
 			a = answer{outcome: found, value: bytes.Clone(columns[0])}
@@ -74,6 +87,6 @@ func planLoneTrip(c command) (trip, func() []answer) {
 	}
 	return trip{
 		reads:  []query{{readLoneStatement, args[:1], read}},
-		writes: []query{{lockLoneStatement, args[:1], nil}, {claimLoneStatement, args[:3], written}},
+		writes: []query{{lockLoneStatement, args[:1], nil}, {claimLoneStatement, args, written}},
 	}, answers
 }

@@ -120,8 +120,14 @@ const (
 			WHERE lock <> 's'
 		)`
 
+	// peekIsAbsent is true if peek is a key that has no row, and null if it is empty.
+	peekIsAbsent = `CASE WHEN peek <> '' THEN coalesce(
+		(SELECT true FROM idempotency_claims WHERE key = peek), (SELECT true FROM idempotency_records WHERE key = peek)
+	) IS NULL END`
+
 	// claimKeys cannot remove an expired record that an open transaction is
-	// writing over, and which would hide the new claim.
+	// writing over, and which would hide the new claim. It also takes the calls'
+	// peeks, and returns peekIsAbsent.
 	claimKeys = withCalls + `, dropped AS (
 			DELETE FROM idempotency_records WHERE key = ANY (ARRAY(SELECT key FROM calls WHERE has_expired_record AND NOT pending))
 		), claimed AS (
@@ -130,8 +136,8 @@ const (
 			ON CONFLICT (key) DO UPDATE SET claim = excluded.claim, expires_at = excluded.expires_at
 		)
 		SELECT n, CASE WHEN has_expired_record AND pending THEN 'blocked' WHEN value IS NULL THEN 'done' ELSE 'found' END,
-			encode(value, 'hex')
-		FROM calls WHERE live IS NOT TRUE`
+			encode(value, 'hex'), ` + peekIsAbsent + `
+		FROM (SELECT *, ($5::text[])[n] AS peek FROM calls) peeking WHERE live IS NOT TRUE`
 
 	// confirmRecords is a table of one row, for a write that may find the record that it
 	// was to store. The commit of that record may have stopped waiting for a standby. A

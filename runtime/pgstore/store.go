@@ -39,7 +39,7 @@ const (
 var errPending = fmt.Errorf("pgstore: an open transaction has written the key's record: %w", idempotency.ErrInFlight)
 
 // A Store is an [idempotency.Store] in Postgres. Each call is one round trip,
-// which it shares with others when every connection is busy, and returns when its
+// which it shares with others when the store is busy, and returns when its
 // context ends. Only the database's clock counts.
 type Store struct {
 	*punctual // A pointer keeps the type comparable.
@@ -74,8 +74,9 @@ func New(pool *pgxpool.Pool) *Store {
 // record, it finds only a stored record, and fails for every other key.
 func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime time.Duration) (found []byte, claimed bool, err error) {
 	var a answer
+	peek := storage.PeekOf(ctx)
 	if err = s.probe(ctx); err == nil {
-		a, err = s.do(ctx, command{verb: verbClaim, key: key, claim: claim, lifetime: lifetime})
+		a, err = s.do(ctx, command{verb: verbClaim, key: key, claim: claim, lifetime: lifetime, peek: peek.Key})
 	}
 	switch {
 	case isRefusal(err):
@@ -87,6 +88,7 @@ func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime ti
 		return nil, false, err
 	}
 	s.sweeper.report(ctx)
+	peek.Absent = a.outcome == done && a.peekAbsent
 	if a.outcome == done || !bytes.Equal(a.value, claim) {
 		return a.value, a.outcome == done, nil
 	}

@@ -165,7 +165,7 @@ func (a *Attempt) take(before storage.Found) reply {
 	undo := &storage.Write{Kind: storage.Undo, Key: key, Attempt: claim.Attempt, Old: value, Value: before.Value, Lifetime: before.Left}
 	undo.Attempt.Count = 0 // so that it covers no claim but the attempt's own
 
-	found, taken, err := t.Store.Swap(a.values, storage.Fresh, storage.Swap{Key: key, Old: before.Value, Claim: value, Lifetime: t.Store.Lease + claim.Attempt.TTL, AtAnyRisk: t.Proceed, Undo: undo})
+	found, taken, err := t.Store.Swap(a.peekAtList(), storage.Fresh, storage.Swap{Key: key, Old: before.Value, Claim: value, Lifetime: t.Store.Lease + claim.Attempt.TTL, AtAnyRisk: t.Proceed, Undo: undo})
 	switch {
 	case err != nil:
 		return storeFailed(err, true)

@@ -65,12 +65,24 @@ type listSearch struct {
 	done    bool
 	ended   time.Time // the last one that failed
 	failure error
+
+	peek storage.Peek // at its first entry; fixed once the key is claimed
+}
+
+// peekAtList returns the context of the attempt's claim, with which a store may spare a
+// job the search. Few requests have steps, so theirs asks for nothing.
+func (a *Attempt) peekAtList() context.Context {
+	if a.terms.Replays != record.Result {
+		return a.values
+	}
+	a.steps.list.peek = storage.Peek{Key: record.EntryKey(a.target.Key, 0)}
+	return storage.WithPeek(a.values, a.terms.Store.Layers[0], &a.steps.list.peek)
 }
 
 // adoptList takes over the key's list, if its claim has no steps and there is one.
 func (a *Attempt) adoptList(ctx context.Context) error {
 	a.mu.Lock()
-	known := len(a.claim.Steps.Started) > 0
+	known := len(a.claim.Steps.Started) > 0 || a.steps.list.peek.Absent
 	a.mu.Unlock()
 	if known {
 		return nil
