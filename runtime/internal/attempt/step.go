@@ -26,6 +26,7 @@ type steps struct {
 	reached bool                // some step has been started or replayed
 	blocked map[string]bool     // those whose last call the store has failed or put off
 	list    listSearch
+	ahead   readAhead
 
 	undecided map[*StepRun]bool // those with a transaction that is not known to have ended
 }
@@ -221,7 +222,11 @@ func (s *StepRun) recall() (stored []byte, err error) {
 	if err := a.terms.Store.Flush(a.values, storage.Finish, s.key); err != nil {
 		return nil, unavailable(err)
 	}
-	stored, err = s.lookup()
+	if s.earlier.Finished {
+		stored, err = s.lookupAhead(&key)
+	} else {
+		stored, err = s.lookup()
+	}
 	// A listed step has a claim of its own, which can outlive its key's by a lease.
 	for until := time.Now().Add(a.terms.Store.Lease); key.Steps.Listed && errors.Is(err, storage.ErrInFlight) && time.Now().Before(until) && wire.Sleep(s.ctx, maxPause); {
 		stored, err = s.lookup()
