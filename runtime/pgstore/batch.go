@@ -39,6 +39,7 @@ var (
 
 	verbClaim    = &verb{reads: true, lock: newStatement(lockAbsentKeys), decide: newStatement(claimKeys), arrays: 5}
 	verbRenew    = &verb{reads: true, lock: lockStatement, decide: newStatement(renewClaims), arrays: 4}
+	verbExtend   = &verb{lock: lockStatement, decide: newStatement(extendClaims), arrays: 4}
 	verbComplete = &verb{lock: lockStatement, decide: newStatement(completeKeys), arrays: 4}
 	verbRelease  = &verb{removes: true, decide: newStatement(releaseClaims), arrays: 2}
 	verbDelete   = &verb{removes: true, lock: lockStatement, decide: newStatement(deleteKeys), arrays: 4}
@@ -48,7 +49,7 @@ var (
 	verbReplay = &verb{}
 
 	// verbs is the order within a batch. A claim comes after what may free its key.
-	verbs = []*verb{verbRenew, verbComplete, verbRelease, verbDelete, verbClaim, verbLookup}
+	verbs = []*verb{verbExtend, verbRenew, verbComplete, verbRelease, verbDelete, verbClaim, verbLookup}
 )
 
 // An outcome is what a trip did for a command.
@@ -109,7 +110,7 @@ func planTrip(types *pgtype.Map, commands []command) (t trip, answers func() []a
 		t, answers = planReplay(c)
 		return t, answers, nil
 	}
-	if c := commands[0]; len(commands) == 1 && !c.unusual && (c.verb == verbClaim || c.verb == verbRenew || c.verb == verbComplete) {
+	if c := commands[0]; len(commands) == 1 && !c.unusual && (c.verb == verbClaim || c.verb == verbComplete) {
 		t, answers = planLoneTrip(c)
 		return t, answers, nil
 	}

@@ -7,7 +7,7 @@ import "bytes"
 // while no call waits for a connection. In any other case they return no row, and the
 // call is sent again with the batch's statements.
 //
-// $1 is the key, $2 the claim, $3 the lifetime in microseconds and $4 the new value, or
+// $1 is the key, $2 the claim, $3 the lifetime in microseconds and $4 the record, or
 // a claim's peek.
 const (
 	// readLoneKey returns the key's value, and notes whether it has one.
@@ -33,13 +33,6 @@ const (
 
 	lockLoneRecord = `SELECT set_config('idemgen.locks', CASE` + tryLocks + `, true) FROM (SELECT $1::text) call (key)`
 
-	// renewLoneKey serves a key that has the caller's live claim.
-	renewLoneKey = `
-		UPDATE idempotency_claims SET claim = $4::bytea, expires_at = clock_timestamp() + $3::bigint * interval '1 microsecond'
-		WHERE key = $1::text AND claim = $2::bytea AND expires_at > clock_timestamp() AND current_setting('idemgen.locks') <> 's'
-			AND NOT EXISTS (SELECT FROM idempotency_records WHERE key = $1::text)
-		RETURNING true`
-
 	// completeLoneKey serves a key that has the caller's claim, or none.
 	completeLoneKey = `
 		WITH unclaimed AS (
@@ -59,11 +52,10 @@ var (
 	lockLoneStatement       = newStatement(lockLoneKey)
 	claimLoneStatement      = newStatement(claimLoneKey)
 	lockLoneRecordStatement = newStatement(lockLoneRecord)
-	renewLoneStatement      = newStatement(renewLoneKey)
 	completeLoneStatement   = newStatement(completeLoneKey)
 )
 
-// planLoneTrip is planTrip for one claim, renewal or completion.
+// planLoneTrip is planTrip for one claim or completion.
 func planLoneTrip(c command) (trip, func() []answer) {
 	var a answer
 	answers := func() []answer { return []answer{a} }
@@ -72,10 +64,7 @@ func planLoneTrip(c command) (trip, func() []answer) {
 		a = answer{outcome: done, peekAbsent: c.verb == verbClaim && string(columns[0]) == "t"}
 		return nil
 	}
-	switch c.verb {
-	case verbRenew:
-		return trip{writes: []query{{lockLoneRecordStatement, args[:1], nil}, {renewLoneStatement, args, written}}}, answers
-	case verbComplete:
+	if c.verb == verbComplete {
 		return trip{writes: []query{{lockLoneRecordStatement, args[:1], nil}, {completeLoneStatement, args, written}}}, answers
 	}
 	args[3] = []byte(c.peek)

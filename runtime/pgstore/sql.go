@@ -161,6 +161,18 @@ const (
 		)
 		SELECT n, outcome, CASE WHEN outcome = 'found' AND live IS NOT TRUE THEN encode(value, 'hex') END FROM judged, ` + confirmRecords
 
+	// extendClaims is renewClaims for the usual case of a running attempt, whose key has
+	// its live claim. It leaves any other call undecided.
+	extendClaims = `
+		UPDATE idempotency_claims SET claim = ($4::bytea[])[array_position($1::text[], key)],
+			expires_at = clock_timestamp() + ($3::bigint[])[array_position($1::text[], key)] * interval '1 microsecond'
+		WHERE key = ANY (ARRAY(
+			SELECT key FROM unnest($1::text[]) WITH ORDINALITY call (key, n)
+			WHERE substr(current_setting('idemgen.locks'), n::integer, 1) <> 's'
+				AND (SELECT true FROM idempotency_records WHERE key = call.key) IS NULL
+		)) AND claim = ($2::bytea[])[array_position($1::text[], key)] AND expires_at > clock_timestamp()
+		RETURNING array_position($1::text[], key), 'done', NULL`
+
 	// completeKeys holds both locks of each key that it writes, so its insert
 	// conflicts only with the record that it has seen.
 	completeKeys = withCalls + `, stored AS (

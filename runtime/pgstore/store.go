@@ -101,7 +101,11 @@ func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime ti
 
 // Renew implements [idempotency.Store].
 func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifetime time.Duration) (found []byte, renewed bool, err error) {
-	a, err := s.do(ctx, command{verb: verbRenew, key: key, claim: old, next: claim, lifetime: lifetime})
+	c := command{verb: verbRenew, key: key, claim: old, next: claim, lifetime: lifetime}
+	if storage.Renews(ctx, key, old, claim) {
+		c.verb = verbExtend
+	}
+	a, err := s.do(ctx, c)
 	return a.value, a.outcome == done, err
 }
 
@@ -156,6 +160,8 @@ func (s *Store) do(ctx context.Context, c command) (answer, error) {
 			obstacle = "a transaction that was given to CompleteTx or ResultTx is still open"
 		case r.err == nil && r.outcome != undecided:
 			return r.answer, nil
+		case r.err == nil && c.verb == verbExtend:
+			c.verb = verbRenew
 		case r.err == nil:
 			c.unusual = true
 		case pause > 0 && ctx.Err() != nil:

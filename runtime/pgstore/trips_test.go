@@ -1,16 +1,20 @@
 package pgstore_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
+	stored "github.com/idemgen/idemgen/runtime/internal/record"
 	"github.com/idemgen/idemgen/runtime/internal/storage"
 	"github.com/idemgen/idemgen/runtime/pgstore"
 )
@@ -22,6 +26,7 @@ func TestRoundTrips(t *testing.T) {
 	for _, s := range []scenario{
 		{"a job of three steps makes eight, and its repeat one without a commit", jobMakesEightTrips},
 		{"a claim tells that a second key is absent only if it is", claimPeeks},
+		{"a running attempt's swap changes only its own live claim", runningAttemptSwaps},
 		{"calls gather only while there are as many on their way as connections", callsGather},
 	} {
 		t.Run(s.name, func(t *testing.T) { s.run(t, newDatabase(t, server)) })
@@ -84,6 +89,62 @@ func claimPeeks(t *testing.T, db *database) {
 	}
 }
 
+// runningAttemptSwaps sends one batch, with a key in each state and claims of its own for each.
+func runningAttemptSwaps(t *testing.T, db *database) {
+	j, ctx := newJam(t, db), t.Context()
+	encode := func(key string, revision uint64) []byte {
+		return new(stored.Codec).Encode(key, &stored.Record{Kind: stored.Claim, Attempt: stored.Attempt{Count: 1, Revision: revision, Began: time.Unix(1, 0), TTL: time.Hour, Operation: key}})
+	}
+	db.exec(`INSERT INTO idempotency_records VALUES ('finished', 'R', 'infinity'), ('hidden', 'R', now())`)
+	locker := db.begin(pgx.ReadCommitted)
+	_, err := locker.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('locked', 1))`)
+	must(t, err)
+
+	results, wants := map[string]result{}, map[string]string{}
+	for i, tc := range []struct {
+		key   string
+		holds uint64
+		left  string
+		want  string
+	}{
+		{"other", 7, "1 day", "found " + string(encode("other", 7))},
+		{"own", 1, "1 minute", "ok"},
+		{"own too", 1, "1 minute", "ok"},
+		{"repeated", 2, "1 minute", "ok"},
+		{"expired", 1, "0", "found "},
+		{"finished", 1, "1 day", "found R"},
+		{"hidden", 1, "1 day", "found "},
+		{"locked", 1, "1 minute", "ok"},
+	} {
+		db.exec(`INSERT INTO idempotency_claims VALUES ($1, $2, now() + $3::text::interval)`, tc.key, encode(tc.key, tc.holds), tc.left)
+		wants[tc.key] = tc.want
+		results[tc.key] = j.queue(ctx, func(ctx context.Context, s *pgstore.Store) string {
+			found, renewed, err := s.Renew(ctx, tc.key, encode(tc.key, 1), encode(tc.key, 2), time.Duration(i)*time.Hour)
+			if err == nil && !renewed {
+				return "found " + string(found)
+			}
+			return describe(err)
+		})
+	}
+	j.clear()
+	locked := results["locked"]
+	delete(results, "locked")
+	for key, r := range results {
+		r.want(t, wants[key])
+	}
+	if j.tracer.trips("UPDATE idempotency_claims SET claim") != 1 || len(locked) > 0 {
+		t.Error("the swaps were not one UPDATE, or one has passed its key's lock")
+	}
+	must(t, locker.Rollback(ctx))
+	locked.want(t, wants["locked"])
+	for key, hours := range map[string]int{"own": 1, "own too": 2, "repeated": 3, "locked": 7} {
+		value, left, err := db.store.Lookup(ctx, key)
+		if err != nil || !bytes.Equal(value, encode(key, 2)) || left.Round(time.Hour) != time.Duration(hours)*time.Hour {
+			t.Errorf("%s holds %q for %v, want its new claim for %d hours; error: %v", key, value, left, hours, err)
+		}
+	}
+}
+
 func callsGather(t *testing.T, db *database) {
 	var tr tracer
 	store, ctx := pgstore.New(newPool(t, db.url, tr.attach, func(c *pgxpool.Config) { c.MaxConns = 2 })), t.Context()
@@ -107,7 +168,7 @@ func callsGather(t *testing.T, db *database) {
 	first.open()
 	batch.await(t)
 	second.open()
-	eventually(t, "a free connection", func() bool { return tr.trips("idemgen.locks") == 2 })
+	testwait.For(t, "a free connection", func() bool { return tr.trips("idemgen.locks") == 2 })
 
 	// The batch of two never ends, and no other call comes.
 	store.SetLinger(20 * time.Millisecond)
