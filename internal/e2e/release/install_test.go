@@ -2,6 +2,7 @@ package release
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -158,17 +159,23 @@ func (s *service) run(name string, args ...string) string {
 // the version that idemgen requires. The build cache knows a package by its folder, and
 // go tool ignores -trimpath, so it would compile them all again from the test's module cache.
 func (s *service) reuseCompiledDependencies() {
-	const format = `{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}}={{.Dir}}{{end}}{{end}}`
+	const format = "{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}}\t{{.Dir}}\t{{.GoMod}}{{end}}{{end}}"
 	modules := strings.Split(run(s.t, root, nil, "go", "list", "-deps", "-f", format, "./..."), "\n")
 	slices.Sort(modules)
-	args := []string{"mod", "edit"}
-	for _, replacement := range slices.Compact(modules) {
-		_, dir, ok := strings.Cut(replacement, "=")
-		if _, err := os.Stat(filepath.Join(dir, "go.mod")); ok && err == nil {
-			args = append(args, "-replace", replacement)
+	edit := []string{"mod", "edit"}
+	goMods := make(map[string]string) // a replacement needs one, which an old module lacks
+	for _, line := range slices.Compact(modules) {
+		if fields := strings.Split(line, "\t"); len(fields) == 3 {
+			edit = append(edit, "-replace", fields[0]+"="+fields[1])
+			goMods[filepath.Join(fields[1], "go.mod")] = fields[2]
 		}
 	}
-	s.run("go", args...)
+	content, err := json.Marshal(struct{ Replace map[string]string }{goMods})
+	check(s.t, err)
+	overlay := filepath.Join(s.t.TempDir(), "overlay.json")
+	writeFile(s.t, overlay, string(content))
+	s.env = append(s.env, "GOFLAGS=-modcacherw -overlay="+overlay)
+	s.run("go", edit...)
 }
 
 // work checks the version of the installed idemgen, and then generates, builds
