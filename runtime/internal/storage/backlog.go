@@ -188,12 +188,7 @@ func (b *backlog) work() {
 // dropResponse leaves of l only that its key is spent.
 func (b *backlog) dropResponse(l *late) {
 	s := b.store
-	r, err := s.Codec.Decode(l.Key, l.Value)
-	if err != nil {
-		return
-	}
-	hash := sha256.Sum256(l.Value)
-	spent := s.Codec.Encode(l.Key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
+	hash, spent := sha256.Sum256(l.Value), spend(s.Codec, l.Key, l.Value)
 	b.mu.Lock()
 	wanted := slices.Contains(b.wanted[l.id], l)
 	if wanted {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/idemgen/idemgen/runtime/internal/record"
 )
 
 // maxAbandoned bounds the goroutines that a hung shard can hold.
@@ -30,19 +28,6 @@ func (p *Punctual) declares(store Backend) bool { return p.store == store }
 func IsPunctual(store Backend) bool {
 	p, ok := store.(interface{ declares(Backend) bool })
 	return ok && p.declares(store)
-}
-
-// callerKey has the [Store] in the context of its calls.
-type callerKey struct{}
-
-var plainCodec record.Codec
-
-// CodecOf returns the codec of the guard whose call has ctx, or else one without keys.
-func CodecOf(ctx context.Context) *record.Codec {
-	if s, ok := ctx.Value(callerKey{}).(*Store); ok {
-		return s.Codec
-	}
-	return &plainCodec
 }
 
 // A command is one call to the backend.

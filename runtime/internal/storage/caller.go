@@ -7,9 +7,22 @@ import (
 	"github.com/idemgen/idemgen/runtime/internal/record"
 )
 
+// callerKey has the [Store] in the context of its calls.
+type callerKey struct{}
+
 func caller(ctx context.Context) *Store {
 	s, _ := ctx.Value(callerKey{}).(*Store)
 	return s
+}
+
+var plainCodec record.Codec
+
+// CodecOf returns the codec of the guard whose call has ctx, or else one without keys.
+func CodecOf(ctx context.Context) *record.Codec {
+	if s := caller(ctx); s != nil {
+		return s.Codec
+	}
+	return &plainCodec
 }
 
 // MaxBody tells a backend the largest body or result that the guard whose call has ctx
@@ -35,11 +48,15 @@ func Lapsed(ctx context.Context, key string, claim []byte, left time.Duration) (
 // Spend returns the record that spends key, for a backend that can never hold value. It
 // returns value if that is no record of the guard whose call has ctx.
 func Spend(ctx context.Context, key string, value []byte) []byte {
-	r, err := CodecOf(ctx).Decode(key, value)
+	return spend(CodecOf(ctx), key, value)
+}
+
+func spend(codec *record.Codec, key string, value []byte) []byte {
+	r, err := codec.Decode(key, value)
 	if err != nil {
 		return value
 	}
-	return CodecOf(ctx).Encode(key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
+	return codec.Encode(key, &record.Record{Kind: record.Spent, Fingerprint: r.Fingerprint, Steps: r.Steps, Attempt: r.Attempt})
 }
 
 // Renews tells a backend whether claim, in the place of old, only goes on with the same
