@@ -63,7 +63,7 @@ func (l *Log) due(message string) bool {
 // Notice lets a backend warn through the guard whose call has ctx, at most once a minute
 // for one message. For any other context it does nothing.
 func Notice(ctx context.Context, message string, cause error) {
-	if s, ok := ctx.Value(callerKey{}).(*Store); ok && s.Log.due(message) {
+	if s := caller(ctx); s != nil && s.Log.due(message) {
 		s.Log.logger.Warn("idempotency: "+message, "error", cause)
 	}
 }
