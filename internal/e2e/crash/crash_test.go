@@ -188,17 +188,17 @@ var killers = commitKillers(commitMessage)
 func commitKillers(commit string) []killer {
 	return []killer{
 		{"just after a commit", func(s *shop, p *testserver.Process) <-chan struct{} {
-			return s.proxy.on(commit, func(deliver func()) {
+			return s.toStore.on(commit, func(deliver func()) {
 				deliver()
 				p.Kill()
 			})
 		}},
 		{"just before a commit", func(s *shop, p *testserver.Process) <-chan struct{} {
-			return s.proxy.on(commit, func(func()) { p.Kill() })
+			return s.toStore.on(commit, func(func()) { p.Kill() })
 		}},
 		// The commit arrives when the next process is already taking retries.
 		{"with a commit delayed", func(s *shop, p *testserver.Process) <-chan struct{} {
-			s.proxy.on(commit, func(deliver func()) {
+			s.toStore.on(commit, func(deliver func()) {
 				p.Kill()
 				time.Sleep(rand.N(500 * time.Millisecond))
 				deliver()
@@ -217,13 +217,13 @@ var atRandom = killer{"at random", func(_ *shop, p *testserver.Process) <-chan s
 // orderKillers also strike inside the step that has no transaction.
 var orderKillers = slices.Concat(killers, []killer{
 	{"just after a charge", func(s *shop, p *testserver.Process) <-chan struct{} {
-		return s.bankProxy.on("POST /charges", func(deliver func()) {
+		return s.toBank.on("POST /charges", func(deliver func()) {
 			deliver()
 			p.Kill()
 		})
 	}},
 	{"just before a charge", func(s *shop, p *testserver.Process) <-chan struct{} {
-		return s.bankProxy.on("POST /charges", func(func()) { p.Kill() })
+		return s.toBank.on("POST /charges", func(func()) { p.Kill() })
 	}},
 })
 
@@ -237,7 +237,7 @@ func pauseOwner(level string) func(*testing.T, *shop) {
 		s.start(successorAddr)
 
 		race := func(c call, statement string) (ids [2]string) {
-			paused := s.proxy.on(statement, func(deliver func()) {
+			paused := s.toStore.on(statement, func(deliver func()) {
 				owner.Pause()
 				deliver()
 			})

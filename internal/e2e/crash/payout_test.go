@@ -77,13 +77,13 @@ func (p *payout) paidTwice() bool { return len(p.transfers) > 1 }
 // transferKillers need no transaction to strike in.
 var transferKillers = []killer{
 	{"just after a transfer", func(s *shop, p *testserver.Process) <-chan struct{} {
-		return s.bankProxy.on("POST /transfers", func(deliver func()) {
+		return s.toBank.on("POST /transfers", func(deliver func()) {
 			deliver()
 			p.Kill()
 		})
 	}},
 	{"just before a transfer", func(s *shop, p *testserver.Process) <-chan struct{} {
-		return s.bankProxy.on("POST /transfers", func(func()) { p.Kill() })
+		return s.toBank.on("POST /transfers", func(func()) { p.Kill() })
 	}},
 }
 

@@ -105,17 +105,17 @@ func must(t *testing.T, err error) {
 }
 
 // A shop is a database and a bank, and a way to start services that reach each
-// through a proxy. Only a shop on Postgres has db and a bank.
+// through an interceptor. Only a shop on Postgres has db and a bank.
 type shop struct {
-	t                *testing.T
-	program          string
-	storeFlag, url   string
-	args             []string
-	started          []*testserver.Process
-	newest           *os.Process
-	proxy, bankProxy *proxy
-	db               *pgxpool.Pool
-	bank             bank.Client
+	t               *testing.T
+	program         string
+	storeFlag, url  string
+	args            []string
+	started         []*testserver.Process
+	newest          *os.Process
+	toStore, toBank *interceptor
+	db              *pgxpool.Pool
+	bank            bank.Client
 }
 
 func newShop(t *testing.T, server *testserver.Postgres, bankHandler http.Handler, program string, args ...string) *shop {
@@ -125,11 +125,11 @@ func newShop(t *testing.T, server *testserver.Postgres, bankHandler http.Handler
 	t.Cleanup(db.Close)
 	bankServer := httptest.NewServer(bankHandler)
 	t.Cleanup(bankServer.Close)
-	p := startProxy(t, server.Addr, "")
+	p := intercept(t, server.Addr, "")
 	return &shop{
 		t: t, program: program, args: args, db: db, bank: bank.Client{URL: bankServer.URL},
 		storeFlag: "-postgres", url: strings.Replace(url, server.Addr, p.addr, 1),
-		proxy: p, bankProxy: startProxy(t, bankServer.Listener.Addr().String(), ""),
+		toStore: p, toBank: intercept(t, bankServer.Listener.Addr().String(), ""),
 	}
 }
 
@@ -138,8 +138,8 @@ func freeAddr(t *testing.T) string { return fmt.Sprint("127.0.0.1:", testserver.
 func (s *shop) start(addr string) *testserver.Process {
 	s.t.Helper()
 	cmd := exec.Command(s.program, "-addr", addr, s.storeFlag, s.url, "-lease", lease.String(), "-store-timeout", "30s")
-	if s.bankProxy != nil {
-		cmd.Args = append(cmd.Args, "-bank", "http://"+s.bankProxy.addr)
+	if s.toBank != nil {
+		cmd.Args = append(cmd.Args, "-bank", "http://"+s.toBank.addr)
 	}
 	cmd.Args = append(cmd.Args, s.args...)
 	process := testserver.StartProcess(s.t, cmd, "listening on")

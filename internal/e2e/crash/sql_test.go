@@ -26,8 +26,8 @@ func onPostgres(s *shop) petShop { return petShop{s, killers, s.petRows} }
 func onMySQL(t *testing.T, server *testserver.MySQL, program string) petShop {
 	dsn := server.NewDatabase(t)
 	// The store commits in the same words as a handler, but on connections of its own.
-	p := startProxy(t, server.Addr, "INSERT INTO pets")
-	s := &shop{t: t, program: program, storeFlag: "-mysql", url: strings.Replace(dsn, server.Addr, p.addr, 1), proxy: p}
+	p := intercept(t, server.Addr, "INSERT INTO pets")
+	s := &shop{t: t, program: program, storeFlag: "-mysql", url: strings.Replace(dsn, server.Addr, p.addr, 1), toStore: p}
 	return petShop{s, commitKillers("\x03COMMIT"), sqlPetRows(t, "mysql", dsn)}
 }
 
@@ -44,7 +44,7 @@ func onSQLite(t *testing.T, program string) petShop {
 	return petShop{s, killers, sqlPetRows(t, "sqlite", s.url+"?_pragma=busy_timeout(60000)")}
 }
 
-// diesOnSignal stands in for the proxy, since a commit to SQLite crosses no network.
+// diesOnSignal stands in for the interceptor, since a commit to SQLite crosses no network.
 // After SIGUSR1 the petstore sends itself SIGKILL just before a handler's next commit,
 // and after SIGUSR2 just after it.
 var diesOnSignal = edits{"sql.go": {

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,9 +27,17 @@ func TestGeneratedCodeIsCurrent(t *testing.T) {
 	if len(commands) == 0 {
 		t.Fatal("servers.go has no command")
 	}
+	// Each run of go tool would load the generator's packages again.
+	generator, err := exec.CommandContext(t.Context(), "go", "tool", "-n", "idemgen").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, command := range commands {
-		words := strings.Fields(command) // go tool idemgen, or go run ./scripted
-		cmd := exec.CommandContext(t.Context(), words[0], append([]string{words[1], words[2], "-check"}, words[3:]...)...)
+		words := slices.Insert(strings.Fields(command), 3, "-check") // go tool idemgen, or go run ./scripted
+		if words[2] == "idemgen" {
+			words = slices.Replace(words, 0, 3, strings.TrimSpace(string(generator)))
+		}
+		cmd := exec.CommandContext(t.Context(), words[0], words[1:]...)
 		cmd.Dir = "servers"
 		if out, err := cmd.CombinedOutput(); err != nil {
 			t.Errorf("%v: %v; run go generate in servers\n%s", cmd, err, out)

@@ -2,16 +2,16 @@ package crash
 
 import (
 	"bytes"
-	"io"
 	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
 )
 
-// A proxy stands between the petstore and its database or the bank, where it sees
+// An interceptor stands between the petstore and its database or the bank, where it sees
 // each message go by. That lets a test strike at an exact point of an unchanged program.
-type proxy struct {
+// The network stays sound; package link has its faults.
+type interceptor struct {
 	addr string
 	// Traps spring only on a connection that has carried this text.
 	marker string
@@ -27,13 +27,13 @@ type trap struct {
 	sprung chan struct{}
 }
 
-func startProxy(t *testing.T, upstream, marker string) *proxy {
+func intercept(t *testing.T, upstream, marker string) *interceptor {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { listener.Close() })
-	p := &proxy{addr: listener.Addr().String(), marker: marker}
+	p := &interceptor{addr: listener.Addr().String(), marker: marker}
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -47,13 +47,13 @@ func startProxy(t *testing.T, upstream, marker string) *proxy {
 }
 
 // on sets a trap, and returns a channel that is closed when spring has returned.
-func (p *proxy) on(text string, spring func(deliver func())) <-chan struct{} {
+func (p *interceptor) on(text string, spring func(deliver func())) <-chan struct{} {
 	t := &trap{text, spring, make(chan struct{})}
 	p.trap.Store(t)
 	return t.sprung
 }
 
-func (p *proxy) relay(client net.Conn, upstream string) {
+func (p *interceptor) relay(client net.Conn, upstream string) {
 	defer client.Close()
 	server, err := net.Dial("tcp", upstream)
 	if err != nil {
@@ -61,10 +61,21 @@ func (p *proxy) relay(client net.Conn, upstream string) {
 	}
 	defer server.Close()
 
-	replies := &valve{to: client}
+	var replies sync.Mutex // held while a trap springs
 	go func() {
-		_, _ = io.Copy(replies, server)
-		client.Close()
+		defer client.Close()
+		for buffer := make([]byte, 32<<10); ; {
+			n, err := server.Read(buffer)
+			if err != nil {
+				return
+			}
+			replies.Lock()
+			_, err = client.Write(buffer[:n])
+			replies.Unlock()
+			if err != nil {
+				return
+			}
+		}
 	}()
 	buffer := make([]byte, 64<<10)
 	for marked := false; ; {
@@ -76,24 +87,12 @@ func (p *proxy) relay(client net.Conn, upstream string) {
 		// A failed write shows as the end of the replies.
 		deliver := func() { _, _ = server.Write(buffer[:n]) }
 		if t := p.trap.Load(); t != nil && marked && bytes.Contains(buffer[:n], []byte(t.text)) && p.trap.CompareAndSwap(t, nil) {
-			replies.shut.Lock()
+			replies.Lock()
 			t.spring(deliver)
-			replies.shut.Unlock()
+			replies.Unlock()
 			close(t.sprung)
 		} else {
 			deliver()
 		}
 	}
-}
-
-// A valve is a writer that waits while it is shut.
-type valve struct {
-	to   io.Writer
-	shut sync.Mutex
-}
-
-func (v *valve) Write(p []byte) (int, error) {
-	v.shut.Lock()
-	defer v.shut.Unlock()
-	return v.to.Write(p)
 }
