@@ -19,6 +19,10 @@ COMPILING := /(cmd|openapi|generator|fingerprint|release|mounts|swagger2|swag|go
 CONCURRENT := SideBySide|ShareNoState|TakeTurns|OnCluster|CtrlC|LongSearch
 CONCURRENT_IN := ./cmd/... ./generator ./runtime/internal/fingerprint
 
+# Tests that are too large for the race detector. Smaller ones cover the same code with it.
+LARGE := AtScale|SuiteOnRedis
+RACE_TEST := $(GO_TEST) -race -skip '$(LARGE)'
+
 # Tests both modules against real servers; here a missing server is a failure. The
 # compiling packages get the time that those with leases leave.
 test:
@@ -27,18 +31,22 @@ test:
 test-compiling: servers
 	@$(call each,nice $(GO_TEST) $$(go list ./... | grep -E '$(COMPILING)'))
 	@nice $(GO_TEST) -race -run '$(CONCURRENT)' $(CONCURRENT_IN)
+	@nice $(GO_TEST) -run '$(LARGE)' ./runtime ./runtime/internal/storage
 
 # These have the shortest leases, so they run beside no other package that has leases.
 test-faults: servers
-	@cd internal/e2e && $(GO_TEST) -race ./faults/...
+	@cd internal/e2e && $(RACE_TEST) ./faults/...
+	@cd internal/e2e && $(GO_TEST) -run '$(LARGE)' ./faults
 	@cd internal/e2e && $(GO_TEST) -race ./history
 
 # Many of these tests wait for a lease or a server, so the two modules run side by side.
 test-root: test-faults
-	@$(GO_TEST) -race -p 2 $$(go list ./... | grep -vE '$(COMPILING)')
+	@$(RACE_TEST) -p 2 $$(go list ./... | grep -vE '$(COMPILING)')
 
 test-e2e: test-faults
-	@cd internal/e2e && $(GO_TEST) -race -p 2 $$(go list ./... | grep -vE '$(COMPILING)|/faults|/history') $(STORES)
+	@cd internal/e2e && $(RACE_TEST) -p 2 $$(go list ./... | grep -vE '$(COMPILING)|/faults|/history')
+	@cd internal/e2e && $(GO_TEST) -run '$(LARGE)' ./routers
+	@cd internal/e2e && $(GO_TEST) $(STORES)
 
 test-newest-clients: servers
 	@cd internal/e2e && $(GO_TEST) -race $(STORES)
