@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,12 +83,12 @@ func (s *listingStore) values() (values []string) {
 }
 
 func TestARetryResumesAtTheFirstUnfinishedStep(t *testing.T) {
-	store, calls := newFaultyStore(t), 0
-	store.on(func(string) error { calls++; return nil })
+	store, calls := newFaultyStore(t), new(atomic.Int32)
+	store.on(func(string) error { calls.Add(1); return nil })
 	j := newJourney(t, idempotency.Config{Store: store}, idempotency.Policy{}, "reserve", "charge", "book")
 	j.failing = "book"
-	if j.post("k"); calls != 2+1+2*2+1 {
-		t.Errorf("a request with two steps that finish and one that fails made %d calls", calls)
+	if j.post("k"); calls.Load() != 2+1+2*2+1 {
+		t.Errorf("a request with two steps that finish and one that fails made %d calls", calls.Load())
 	}
 	j.failing, j.steps = "", []string{"charge", "added", "reserve", "book"} // as after a deploy
 	if w := j.post("k"); w.Body.String() != "[2 4 1 5]" {

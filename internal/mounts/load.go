@@ -123,7 +123,7 @@ func (m *module) scan(top string) {
 	top += string(filepath.Separator) // so that a link is followed
 	_ = filepath.WalkDir(top, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || name == top {
-			return nil
+			return nil //nolint:nilerr // the go command reports it
 		}
 		base := entry.Name()
 		hidden := base[0] == '.' || base[0] == '_'

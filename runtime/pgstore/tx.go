@@ -29,8 +29,8 @@ var errOtherTables = errors.New("pgstore: the transaction reaches another idempo
 // CompleteTx stores the response that write renders inside the handler's own
 // transaction, so that it is replayed if and only if tx commits. The handler
 // then commits, and sends the same response as usual. The Visit…Response method
-// of a strict handler's response fits write. The record has only what write
-// itself sets, and a body that write reads from a stream is used up.
+// of a strict handler's response fits write. It starts with the headers that a
+// plain handler has set so far.
 //
 // Of all attempts with one key at most one can commit, at any isolation level.
 // For the others CompleteTx aborts tx and returns an error that wraps

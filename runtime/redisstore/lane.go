@@ -35,9 +35,6 @@ type call struct {
 	err      error         // nil leaves each command its own result
 }
 
-// spareCalls holds calls whose callers have seen their end.
-var spareCalls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}
-
 // end hands c back to its caller, after which a lane must not touch it.
 func (c *call) end(err error) {
 	c.err = err

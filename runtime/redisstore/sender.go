@@ -19,6 +19,7 @@ const maxBatchesOut = 1024
 type sender struct {
 	client pipeliner
 	lane   *lane
+	spare  sync.Pool // of calls whose callers have seen their end
 	// inline is the client if it keeps deadlines. A lone caller then does without
 	// that goroutine, whose waking costs as much as a round trip on an idle machine.
 	inline node
@@ -77,7 +78,10 @@ func (s *sender) send(ctx context.Context, key string, size int, seen *view, com
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c := spareCalls.Get().(*call)
+	c, spare := s.spare.Get().(*call)
+	if !spare {
+		c = &call{done: make(chan struct{}, 1)}
+	}
 	c.ctx, c.key, c.size, c.watched = ctx, key, size, seen != nil
 	c.commands = append(c.room[:0], commands...)
 	if s.inline != nil && s.lane.enter() {
@@ -96,7 +100,7 @@ func (s *sender) send(ctx context.Context, key string, size int, seen *view, com
 	}
 	err := c.err
 	*c = call{done: c.done}
-	spareCalls.Put(c)
+	s.spare.Put(c)
 	return err
 }
 
