@@ -67,7 +67,7 @@ check-example:
 	cd examples/quickstart && go tool idemgen -check -oapi-config oapi.yaml openapi.yaml
 	cd examples/webhooks && go tool idemgen -check -oapi-config oapi.yaml openapi.yaml
 
-# Prints the tables of docs/performance.md. Run it on an idle machine.
+# Prints the figures of docs/performance.md. Run it on an idle machine.
 bench: servers
 	cd internal/e2e/bench && IDEMGEN_REQUIRE_SERVERS=1 go test -timeout 1h -run '^$$' -bench . -benchtime 1x
 	cd internal/e2e/listing && IDEMGEN_REQUIRE_SERVERS=1 go test -timeout 30m -run '^$$' -bench . -benchtime 2s

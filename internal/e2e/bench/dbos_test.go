@@ -196,7 +196,7 @@ func dbosEngine(tb testing.TB, pool *pgxpool.Pool) *engine {
 	if err := dbos.Launch(root); err != nil {
 		tb.Fatal(err)
 	}
-	tb.Cleanup(func() { dbos.Shutdown(root, 5*time.Second) })
+	tb.Cleanup(func() { _ = dbos.Shutdown(root, 5*time.Second) })
 	e.do = func(o order) (jobResult, error) {
 		handle, err := dbos.RunWorkflow(root, workflow, o, dbos.WithWorkflowID(o.key()))
 		if err != nil {
