@@ -3,16 +3,56 @@ package sqlstore
 import (
 	"context"
 	"fmt"
+	"time"
 )
 
 // On MySQL, the writes that a running attempt's lease depends on are single statements. So they
 // wait for no batch of new keys, and no row is locked while the server waits for the network.
 
-// renewAtOnce swaps a live claim. A read then shows whether that claim counts.
-func (s *Store) renewAtOnce(ctx context.Context, c command) (a answer, decided bool, err error) {
+// lateWrite is how long such a statement goes on after its caller has given up.
+const lateWrite = 3 * time.Second
+
+// outlasting returns what write does, or an error when ctx ends first. The driver closes the
+// connection of a statement whose context ends. On a slow link each try would then begin with a
+// new one, and none would land. A late write does no harm, since it needs its attempt's claim.
+func outlasting(ctx context.Context, write func(context.Context) (bool, error)) (done bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	type result struct {
+		done bool
+		err  error
+	}
+	own, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	results := make(chan result, 1)
+	go func() {
+		defer cancel()
+		done, err := write(own)
+		results <- result{done, err}
+	}()
+	select {
+	case r := <-results:
+		return r.done, r.err
+	case <-ctx.Done():
+		time.AfterFunc(lateWrite, cancel)
+		return false, ctx.Err()
+	}
+}
+
+// renewAtOnce swaps a live claim. A read then shows whether that claim counts. Only the swap of
+// a running attempt may be late, since a takeover that fails must leave no trace.
+func (s *Store) renewAtOnce(ctx context.Context, c command, running bool) (a answer, decided bool, err error) {
 	update := fmt.Sprintf("UPDATE idempotency_claims SET claim = ?, expires_at = %[1]s + %[2]d WHERE store_key = %[3]s AND claim = ? AND expires_at > %[1]s",
 		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
-	swapped, err := changedRow(s.db.ExecContext(ctx, update, hide(c.value), hide(c.old)))
+	swap := func(ctx context.Context) (bool, error) {
+		return changedRow(s.db.ExecContext(ctx, update, hide(c.value), hide(c.old)))
+	}
+	var swapped bool
+	if running {
+		swapped, err = outlasting(ctx, swap)
+	} else {
+		swapped, err = swap(ctx)
+	}
 	if err != nil {
 		return answer{}, false, err
 	}
@@ -35,8 +75,10 @@ func (s *Store) completeAtOnce(ctx context.Context, c command) (done bool, err e
 	insert := fmt.Sprintf(`INSERT INTO idempotency_records (store_key, record, expires_at)
 		SELECT store_key, ?, %s + %d FROM idempotency_claims WHERE store_key = %s AND claim = ? FOR UPDATE NOWAIT`,
 		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
-	if done, err = changedRow(s.db.ExecContext(ctx, insert, hide(c.value), hide(c.old))); done {
-		s.enqueue(context.Background(), command{verb: verbRelease, key: c.key, old: c.old})
-	}
-	return done, err
+	return outlasting(ctx, func(ctx context.Context) (done bool, err error) {
+		if done, err = changedRow(s.db.ExecContext(ctx, insert, hide(c.value), hide(c.old))); done {
+			s.enqueue(context.Background(), command{verb: verbRelease, key: c.key, old: c.old})
+		}
+		return done, err
+	})
 }

@@ -109,7 +109,8 @@ func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime ti
 // ends first, a running attempt's claim still gets its new lifetime as soon as that lock is free.
 func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifetime time.Duration) (found []byte, renewed bool, err error) {
 	// A takeover starts a handler, as a claim does. One that is running must keep its key.
-	if !storage.Renews(ctx, key, old, claim) {
+	running := storage.Renews(ctx, key, old, claim)
+	if !running {
 		if err := s.fit(ctx, century); err != nil {
 			return nil, false, s.explain(err)
 		}
@@ -118,7 +119,7 @@ func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifeti
 	var a answer
 	decided := false
 	if !s.dialect.oneWriter {
-		a, decided, err = s.renewAtOnce(ctx, c)
+		a, decided, err = s.renewAtOnce(ctx, c, running)
 	}
 	if !decided && (err == nil || s.dialect.busy(err)) {
 		a, err = s.write(ctx, c, !s.dialect.oneWriter)

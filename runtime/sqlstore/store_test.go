@@ -16,6 +16,7 @@ import (
 
 	"github.com/idemgen/idemgen/internal/sqltest"
 	"github.com/idemgen/idemgen/internal/testserver"
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/storetest"
 )
@@ -145,6 +146,32 @@ func TestMySQL(t *testing.T) {
 			held.Go(func() { s.Says(renew("a"), "deadline") })
 			s.Must(renew("b"))
 		}
+	})
+	t.Run("a running attempt's writes land although their calls time out", func(t *testing.T) {
+		s := d.Open(t, idempotency.Config{StoreTimeout: 500 * time.Millisecond, Lease: time.Hour})
+		// late runs call while no connection is to be had, and waits until query gives another value.
+		late := func(query string, call func() error) {
+			read := func() (value string) {
+				s.Must(s.DB.QueryRow(query).Scan(&value))
+				return value
+			}
+			s.DB.SetMaxOpenConns(1)
+			before, holder := read(), s.Begin()
+			s.Says(call(), "deadline")
+			s.Must(holder.Rollback())
+			testwait.For(t, "the write lands", func() bool { return read() != before })
+		}
+		s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+			late("SELECT claim FROM idempotency_claims", func() error { return idempotency.Keep(ctx) })
+			return sqltest.Created(w)
+		})
+		_, _, err := s.Store.Claim(t.Context(), "b", []byte("claim"), time.Hour)
+		s.Must(err)
+		late("SELECT count(*) FROM idempotency_records", func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+			defer cancel()
+			return s.Store.Complete(ctx, "b", []byte("claim"), []byte("record"), time.Hour)
+		})
 	})
 	t.Run("a record does not wait behind new keys", func(t *testing.T) {
 		s := d.Open(t, defaults)
