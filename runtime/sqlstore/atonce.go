@@ -14,8 +14,8 @@ const lateWrite = 3 * time.Second
 
 // outlasting returns what write does, or an error when ctx ends first. The driver closes the
 // connection of a statement whose context ends. On a slow link each try would then begin with a
-// new one, and none would land. A late write does no harm, since it needs its attempt's claim.
-func outlasting(ctx context.Context, write func(context.Context) (bool, error)) (done bool, err error) {
+// new one, and none would land.
+func (s *Store) outlasting(ctx context.Context, key string, write func(context.Context) (bool, error)) (done bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
@@ -25,7 +25,9 @@ func outlasting(ctx context.Context, write func(context.Context) (bool, error)) 
 	}
 	own, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	results := make(chan result, 1)
+	s.underway.Begin(key)
 	go func() {
+		defer s.underway.End(key)
 		defer cancel()
 		done, err := write(own)
 		results <- result{done, err}
@@ -49,7 +51,7 @@ func (s *Store) renewAtOnce(ctx context.Context, c command, running bool) (a ans
 	}
 	var swapped bool
 	if running {
-		swapped, err = outlasting(ctx, swap)
+		swapped, err = s.outlasting(ctx, c.key, swap)
 	} else {
 		swapped, err = swap(ctx)
 	}
@@ -75,10 +77,26 @@ func (s *Store) completeAtOnce(ctx context.Context, c command) (done bool, err e
 	insert := fmt.Sprintf(`INSERT INTO idempotency_records (store_key, record, expires_at)
 		SELECT store_key, ?, %s + %d FROM idempotency_claims WHERE store_key = %s AND claim = ? FOR UPDATE NOWAIT`,
 		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
-	return outlasting(ctx, func(ctx context.Context) (done bool, err error) {
+	return s.outlasting(ctx, c.key, func(ctx context.Context) (done bool, err error) {
 		if done, err = changedRow(s.db.ExecContext(ctx, insert, hide(c.value), hide(c.old))); done {
 			s.enqueue(context.Background(), command{verb: verbRelease, key: c.key, old: c.old})
 		}
 		return done, err
+	})
+}
+
+// storeStepAtOnce writes a step's result, if its key has no row. It fails rather than wait for
+// a transaction that has written one.
+func (s *Store) storeStepAtOnce(ctx context.Context, c command) (done bool, err error) {
+	on, err := s.setUp(ctx)
+	if err != nil {
+		return false, err
+	}
+	insert := fmt.Sprintf(`INSERT INTO idempotency_records (store_key, record, expires_at) SELECT %[1]s, ?, %[2]s + %[3]d FROM DUAL
+		WHERE NOT EXISTS (SELECT 1 FROM idempotency_records WHERE store_key = %[1]s%[4]s)
+		AND NOT EXISTS (SELECT 1 FROM idempotency_claims WHERE store_key = %[1]s%[4]s)`,
+		literal(c.key), s.dialect.now, min(c.lifetime, century).Microseconds(), on.shareLock)
+	return s.outlasting(ctx, c.key, func(ctx context.Context) (bool, error) {
+		return changedRow(s.db.ExecContext(ctx, insert, hide(c.value)))
 	})
 }

@@ -44,6 +44,7 @@ type Store struct {
 	review   review
 	open     openTransactions
 	grace    grace
+	underway storage.Underway      // statements that may outlast their calls
 	refused  atomic.Int64          // the size of a record that the database has refused, until it takes a probe
 	sweepErr atomic.Pointer[error] // of the last sweep
 }
@@ -137,7 +138,11 @@ func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, 
 	}
 	c := command{verb: verbComplete, key: key, old: claim, value: record, lifetime: ttl}
 	var a answer
-	if !s.dialect.oneWriter && !s.open.wrote(key) {
+	switch {
+	case s.dialect.oneWriter || s.open.wrote(key):
+	case storage.IsStep(ctx, claim):
+		a.done, err = s.storeStepAtOnce(ctx, c)
+	default:
 		a.done, err = s.completeAtOnce(ctx, c)
 	}
 	if !a.done && (err == nil || s.dialect.busy(err)) {
@@ -172,7 +177,10 @@ func (s *Store) Release(ctx context.Context, key string, claim []byte) error {
 
 // Delete implements [idempotency.Store].
 func (s *Store) Delete(ctx context.Context, key string) error {
-	_, err := s.write(ctx, command{verb: verbDelete, key: key}, false)
+	err := s.underway.Wait(ctx, key) // or a late write could bring the key back
+	if err == nil {
+		_, err = s.write(ctx, command{verb: verbDelete, key: key}, false)
+	}
 	return s.explain(err)
 }
 

@@ -173,26 +173,26 @@ func TestMySQL(t *testing.T) {
 			return s.Store.Complete(ctx, "b", []byte("claim"), []byte("record"), time.Hour)
 		})
 	})
-	t.Run("a record does not wait behind new keys", func(t *testing.T) {
+	t.Run("a result or a record does not wait behind new keys", func(t *testing.T) {
 		s := d.Open(t, defaults)
-		_, _, err := s.Store.Claim(t.Context(), "a", []byte("claim"), time.Hour)
-		s.Must(err)
-		s.Exec("CREATE TRIGGER slow BEFORE INSERT ON idempotency_claims FOR EACH ROW DO GET_LOCK('slow', 60), RELEASE_LOCK('slow')")
 		holder := s.Begin()
-		_, err = holder.Exec("DO GET_LOCK('slow', 0)")
-		s.Must(err)
 		var claims sync.WaitGroup
-		for stuck, n := 0, 0; stuck < 3; n++ { // which is every batch that the store runs at once
-			claims.Go(func() { _, _, _ = s.Store.Claim(t.Context(), fmt.Sprint(n), []byte("claim"), time.Hour) })
-			s.Must(s.DB.QueryRow("SELECT count(*), SLEEP(0.05) FROM information_schema.processlist WHERE state = 'User lock'").Scan(&stuck, new(int)))
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-		defer cancel()
-		completed := s.Store.Complete(ctx, "a", []byte("claim"), []byte("record"), time.Hour)
-		_, err = holder.Exec("DO RELEASE_LOCK('slow')")
+		s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+			s.Exec("CREATE TRIGGER slow BEFORE INSERT ON idempotency_claims FOR EACH ROW DO GET_LOCK('slow', 60), RELEASE_LOCK('slow')")
+			_, err := holder.Exec("DO GET_LOCK('slow', 0)")
+			s.Must(err)
+			for stuck, n := 0, 0; stuck < 3; n++ { // which is every batch that the store runs at once
+				claims.Go(func() { _, _, _ = s.Store.Claim(t.Context(), fmt.Sprint(n), []byte("claim"), time.Hour) })
+				s.Must(s.DB.QueryRow("SELECT count(*), SLEEP(0.05) FROM information_schema.processlist WHERE state = 'User lock'").Scan(&stuck, new(int)))
+			}
+			_, err = idempotency.Step(ctx, "pay", func(context.Context) (int, error) { return 1, nil })
+			s.Count("idempotency_records", 1)
+			return errors.Join(err, sqltest.Created(w))
+		})
+		s.Count("idempotency_records", 2)
+		_, err := holder.Exec("DO RELEASE_LOCK('slow')")
 		claims.Wait()
-		s.Must(errors.Join(completed, err))
-		s.Count("idempotency_records", 1)
+		s.Must(err)
 	})
 	t.Run("migrates from many instances at once", func(t *testing.T) { migrateTogether(t, d) })
 	t.Run("a record outlasts the server's crash", func(t *testing.T) {

@@ -260,6 +260,8 @@ func TestStepRulesAllowOnlyWhatIsPromised(t *testing.T) {
 		{"run after a result that the store may lack", plainStep, h{works(10).stalling(12), works(120)}, 0, ""},
 		{"run after a replay", plainStep, h{works(10).stalling(12), gets(120, 10), works(130)}, 0, ruleRerun},
 		{"two runs, one result", plainStep, h{works(10).stalling(130).with(overtaken), works(120)}, 0, ""},
+		{"a late result from before a loss of data", plainStep, h{works(10).stalling(12), works(120).stalling(122), gets(130, 10)}, 100, ""},
+		{"a late result, and no loss", plainStep, h{works(10).stalling(12), works(120).stalling(122), gets(130, 10)}, 0, ruleLoser},
 		{"two runs, two results", plainStep, h{works(10).stalling(130), works(120)}, 0, ruleLoser},
 
 		{"run after a kept failure", keepingStep, h{works(10).with(kept).failing(), works(20)}, 0, ruleRerunKept},

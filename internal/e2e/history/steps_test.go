@@ -155,14 +155,19 @@ func (h stepHistory) spentWrongly(c *call) bool {
 }
 
 // returnsLoser allows two results for one reason: the store did not take the first,
-// which was returned before any other was begun.
+// which was returned before any other was begun. A result from before a loss of data may
+// also land after it, when nothing tells a later run that it is on its way.
 func (h stepHistory) returnsLoser(c *call) bool {
 	unstored := func(first, second *call) bool {
 		maker := h.maker(second)
 		return first.answer == fresh && first.exposed && maker != nil && first.ended <= max(maker.asked, maker.ran)
 	}
+	landedLate := func(replay, run *call) bool {
+		maker := h.maker(replay)
+		return run.answer == fresh && run.exposed && maker != nil && maker.exposed && !h.knows(run, maker)
+	}
 	return c.hasResult() && h.someKnown(c, func(b *call) bool {
-		return b.hasResult() && b.source != c.source && !unstored(b, c) && !unstored(c, b)
+		return b.hasResult() && b.source != c.source && !landedLate(b, c) && !landedLate(c, b) && !unstored(b, c) && !unstored(c, b)
 	})
 }
 

@@ -252,8 +252,8 @@ func (b *backlog) try(ctx context.Context, class Class, l *late) bool {
 	case <-impatient:
 		return false
 	}
-	s.underway.begin(l.Key)
-	defer s.underway.end(l.Key)
+	s.underway.Begin(l.Key)
+	defer s.underway.End(l.Key)
 	w, wanted := b.current(l)
 	age, matters := time.Since(l.added), w.Lifetime
 	if w.Kind == Undo {

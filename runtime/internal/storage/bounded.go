@@ -119,7 +119,7 @@ func (s *Store) bound(ctx context.Context, on *shard, c command, deadline time.T
 	case <-ctx.Done():
 	}
 	if on.abandoned.Add(1); c.verb == verbComplete {
-		s.underway.begin(c.key)
+		s.underway.Begin(c.key)
 	}
 	close(left)
 	return result{sent: sent, err: fmt.Errorf("the store has not answered: %w", ctx.Err())}
@@ -129,7 +129,7 @@ func (s *Store) bound(ctx context.Context, on *shard, c command, deadline time.T
 func (s *Store) landed(c command, r result) {
 	switch {
 	case c.verb == verbComplete:
-		s.underway.end(c.key)
+		s.underway.End(c.key)
 	case r.wrote && c.undo != nil:
 		s.postpone(*c.undo, false)
 	}
@@ -170,9 +170,9 @@ func (s *Store) run(ctx context.Context, c command) (r result) {
 	return r
 }
 
-// underway counts, by key, the writes that are on their way to the store though
+// Underway counts, by key, the writes that are on their way to the store though
 // their attempts have ended.
-type underway struct {
+type Underway struct {
 	mu   sync.Mutex
 	keys map[string]*writeCount
 }
@@ -182,7 +182,8 @@ type writeCount struct {
 	none chan struct{}
 }
 
-func (u *underway) begin(key string) {
+// Begin counts a write.
+func (u *Underway) Begin(key string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.keys == nil {
@@ -194,7 +195,8 @@ func (u *underway) begin(key string) {
 	u.keys[key].n++
 }
 
-func (u *underway) end(key string) {
+// End notes that one has landed or failed.
+func (u *Underway) End(key string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	count := u.keys[key]
@@ -204,8 +206,8 @@ func (u *underway) end(key string) {
 	}
 }
 
-// wait returns when key has no write underway.
-func (u *underway) wait(ctx context.Context, key string) error {
+// Wait returns when key has no write underway.
+func (u *Underway) Wait(ctx context.Context, key string) error {
 	u.mu.Lock()
 	count := u.keys[key]
 	u.mu.Unlock()

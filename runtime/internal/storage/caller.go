@@ -66,3 +66,9 @@ func Renews(ctx context.Context, key string, old, claim []byte) bool {
 	next, nextErr := CodecOf(ctx).Decode(key, claim)
 	return err == nil && nextErr == nil && was.Attempt.Owner == next.Attempt.Owner && next.Attempt.Progress == record.Running
 }
+
+// IsStep tells a backend whether a guard's Complete with claim stores a step's result. No
+// attempt claims such a key, so a token stands in the claim's place.
+func IsStep(ctx context.Context, claim []byte) bool {
+	return caller(ctx) != nil && len(claim) == len(record.Token{})
+}

@@ -66,7 +66,7 @@ type Store struct {
 	stop     context.CancelFunc
 	shards   sync.Map                       // by name
 	deadline atomic.Pointer[sharedDeadline] // the latest
-	underway underway
+	underway Underway
 	endings  backlog // the writes that leave a record or an unfinished key, by key
 	undoings backlog // those that take a claim back, by its owner
 	review   review
@@ -189,7 +189,7 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	s.endings.cancel(key)
 	waiting, cancel := context.WithTimeout(ctx, 2*s.Timeout)
 	defer cancel()
-	if err := s.underway.wait(waiting, key); err != nil {
+	if err := s.underway.Wait(waiting, key); err != nil {
 		return fmt.Errorf("a record for the key is still on its way to the store; try again: %w", err)
 	}
 	return s.do(ctx, Finish, command{verb: verbDelete, key: key}).err
