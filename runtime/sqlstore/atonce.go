@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 // On MySQL, the writes that a running attempt's lease depends on are single statements. So they
@@ -44,16 +46,17 @@ func (s *Store) outlasting(ctx context.Context, key string, write func(context.C
 // renewAtOnce swaps a live claim. A read then shows whether that claim counts. Only the swap of
 // a running attempt may be late, since a takeover that fails must leave no trace.
 func (s *Store) renewAtOnce(ctx context.Context, c command, running bool) (a answer, decided bool, err error) {
-	update := fmt.Sprintf("UPDATE idempotency_claims SET claim = ?, expires_at = %[1]s + %[2]d WHERE store_key = %[3]s AND claim = ? AND expires_at > %[1]s",
-		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
-	swap := func(ctx context.Context) (bool, error) {
-		return changedRow(s.db.ExecContext(ctx, update, hide(c.value), hide(c.old)))
-	}
 	var swapped bool
 	if running {
-		swapped, err = s.outlasting(ctx, c.key, swap)
+		swapped, err = s.outlasting(ctx, c.key, func(own context.Context) (bool, error) {
+			swapped, err := s.swapClaim(own, c, c.old, c.value)
+			if !swapped && err == nil {
+				s.lengthenOwn(own, c)
+			}
+			return swapped, err
+		})
 	} else {
-		swapped, err = swap(ctx)
+		swapped, err = s.swapClaim(ctx, c, c.old, c.value)
 	}
 	if err != nil {
 		return answer{}, false, err
@@ -69,6 +72,22 @@ func (s *Store) renewAtOnce(ctx context.Context, c command, running bool) (a ans
 		return answer{}, false, nil
 	}
 	return a, true, nil
+}
+
+// swapClaim gives c's key the claim next and c's lifetime, if it has the live claim old.
+func (s *Store) swapClaim(ctx context.Context, c command, old, next []byte) (bool, error) {
+	update := fmt.Sprintf("UPDATE idempotency_claims SET claim = ?, expires_at = %[1]s + %[2]d WHERE store_key = %[3]s AND claim = ? AND expires_at > %[1]s",
+		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
+	return changedRow(s.db.ExecContext(ctx, update, hide(next), hide(old)))
+}
+
+// lengthenOwn renews the lease of whichever running claim c's attempt has. After a swap that did
+// not land, the attempt expects the wrong one, and a slow link may never tell it so in time.
+func (s *Store) lengthenOwn(ctx context.Context, c command) {
+	if e, err := s.readKey(ctx, c.key); err == nil && e.claim.live() && storage.Renews(ctx, c.key, c.value, e.claim.value) {
+		c.lifetime = max(c.lifetime, e.claim.left)
+		_, _ = s.swapClaim(ctx, c, e.claim.value, e.claim.value) // The caller goes by its own read.
+	}
 }
 
 // completeAtOnce writes the record of a key that holds c's claim and nothing else. As after a

@@ -162,7 +162,11 @@ func TestMySQL(t *testing.T) {
 			testwait.For(t, "the write lands", func() bool { return read() != before })
 		}
 		s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
-			late("SELECT claim FROM idempotency_claims", func() error { return idempotency.Keep(ctx) })
+			keep := func() error { return idempotency.Keep(ctx) }
+			s.Exec("CREATE TABLE earlier SELECT claim FROM idempotency_claims")
+			late("SELECT claim FROM idempotency_claims", keep)
+			s.Exec("UPDATE idempotency_claims SET claim = (SELECT claim FROM earlier)") // as if that had not landed
+			late("SELECT expires_at FROM idempotency_claims", keep)
 			return sqltest.Created(w)
 		})
 		_, _, err := s.Store.Claim(t.Context(), "b", []byte("claim"), time.Hour)

@@ -96,7 +96,9 @@ func TestHistoryUnderFaultsFitsTheModel(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) database{"redis": startRedis, "postgres": startPostgres, "mysql": startMySQL, "sqlite": startSQLite} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			if name != "mysql" { // whose many round trips need more than a core to fit the timeout
+				t.Parallel()
+			}
 			// On a busy machine one short run can miss a situation, so up to three count together.
 			var unseen []string
 			for round := range uint64(3) {
