@@ -16,11 +16,12 @@ const (
 	verbLookup verb = iota
 	verbClaim
 	verbRenew
-	verbExtend // gives old a longer life, even if it has expired
+	verbExtend // gives an attempt's own claim a longer life, even if it has expired
 	verbComplete
 	verbRelease
 	verbDelete
 	verbSweep
+	verbPause // changes nothing, and has the store leave SQLite's lock free for a moment
 )
 
 // A command is one call to the store.
@@ -30,6 +31,11 @@ type command struct {
 	old, value []byte
 	lifetime   time.Duration
 	abandoned  <-chan struct{} // is closed when the caller of a batch has left
+
+	// own is set for the renewal of a running attempt, and tells that attempt's running claims.
+	// After a renewal that did not land, the attempt expects the wrong one, and a slow store
+	// may never tell it so in time. Whichever it has gets the new lease.
+	own func(claim []byte) bool
 }
 
 // An answer is what became of a command.
@@ -38,7 +44,7 @@ type answer struct {
 	value   []byte // or else this
 	left    time.Duration
 	pending bool
-	blocked bool // it must wait for a handler's transaction
+	blocked bool // it must be tried again, as after a handler's transaction
 }
 
 // A row is a key's claim or record.
@@ -82,6 +88,13 @@ func (e *entry) current() row {
 	return row{}
 }
 
+// extend gives c's lifetime to a claim that is c's own.
+func (e *entry) extend(c command) {
+	if e.record.value == nil && e.claim.value != nil && c.own != nil && c.own(e.claim.value) {
+		e.claim.set(e.claim.value, max(c.lifetime, e.claim.left))
+	}
+}
+
 // apply changes the entry as c asks.
 func (e *entry) apply(c command) answer {
 	now := e.current()
@@ -106,13 +119,14 @@ func (e *entry) apply(c command) answer {
 		}
 	case verbRenew:
 		if !claimed || !holds(c.old) && !holds(c.value) {
+			if e.claim.live() {
+				e.extend(c)
+			}
 			return found
 		}
 		e.claim.set(c.value, c.lifetime)
 	case verbExtend:
-		if claimed && e.claim.value != nil && bytes.Equal(e.claim.value, c.old) {
-			e.claim.set(c.old, max(c.lifetime, e.claim.left))
-		}
+		e.extend(c)
 	case verbComplete:
 		switch {
 		case holds(c.value):

@@ -19,7 +19,7 @@ const (
 //
 // No lease can be renewed while a handler holds the write lock, so one that has ended need
 // not be a dead process's. But a live one keeps trying for the lock. So a lease counts as
-// ended only once this store has had the lock graceTurns times since, and left it in between.
+// ended only once this store has had the lock since, and left it free graceTurns times.
 type grace struct {
 	mu      sync.Mutex
 	began   time.Time     // of the last grace that has ended
@@ -73,10 +73,9 @@ func (s *Store) awaitGrace(ctx context.Context, since time.Time) bool {
 
 func (s *Store) giveGrace() {
 	began := time.Now()
-	for range graceTurns {
+	for range graceTurns + 1 {
 		// A store whose writes fail takes over no key either.
-		<-s.enqueue(context.Background(), command{verb: verbLookup})
-		time.Sleep(gracePause)
+		<-s.enqueue(context.Background(), command{verb: verbPause})
 	}
 	g := &s.grace
 	g.mu.Lock()

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 const (
@@ -21,9 +19,6 @@ const (
 
 	// batchTimeout ends a batch whose connection has gone silent.
 	batchTimeout = 5 * time.Second
-
-	// maxPoll is the longest pause between two tries for SQLite's write lock.
-	maxPoll = 4 * time.Millisecond
 )
 
 // A queue holds the writes that wait for a transaction. Those that wait together share one.
@@ -31,6 +26,7 @@ type queue struct {
 	mu      sync.Mutex
 	calls   []*call
 	writers int
+	share   share // is the only writer's, on SQLite
 }
 
 type call struct {
@@ -100,7 +96,19 @@ func (s *Store) writeBatches(extra bool) {
 				c.reply <- reply{answer: answers[i]}
 			}
 		}
+		if s.dialect.oneWriter {
+			s.queue.leaveLock(start, batch)
+		}
 	}
+}
+
+// leaveLock gives others their turn after a batch that began at start.
+func (q *queue) leaveLock(start time.Time, batch []*call) {
+	pause := q.share.pause(start, time.Now())
+	if slices.ContainsFunc(batch, func(c *call) bool { return c.verb == verbPause }) {
+		pause = gracePause
+	}
+	time.Sleep(pause)
 }
 
 // goesOn reports whether a call is waiting for the writer that asks. If not, that must end. One
@@ -131,21 +139,24 @@ func (q *queue) take(extend bool) []*call {
 	return batch
 }
 
-// prune drops the calls whose callers have left. With extend, an owner's first renewal stays,
-// to lengthen the claim that it would have replaced. See [grace].
+// prune drops the calls whose callers have left. With extend, a running attempt's latest
+// renewal stays, to lengthen its lease. A takeover must leave no trace. See [grace].
 func (q *queue) prune(extend bool) {
-	extended := map[string]bool{}
+	extensions := map[string]*call{}
 	q.calls = slices.DeleteFunc(q.calls, func(c *call) bool {
 		switch {
 		case c.ctx.Err() == nil:
 			return false
-		case !extend || c.verb != verbRenew && c.verb != verbExtend || extended[c.key]:
-			return true
-		case c.verb == verbRenew && !storage.Renews(c.ctx, c.key, c.old, c.value): // A takeover must leave no trace.
+		case !extend || c.own == nil:
 			return true
 		}
 		// Its caller may yet be listening, and must not take the extension for its renewal.
-		c.verb, c.reply, extended[c.key] = verbExtend, make(chan reply, 1), true
+		c.verb, c.reply = verbExtend, make(chan reply, 1)
+		if first := extensions[c.key]; first != nil {
+			first.command = c.command
+			return true
+		}
+		extensions[c.key] = c
 		return false
 	})
 }

@@ -109,20 +109,18 @@ func (s *Store) Claim(ctx context.Context, key string, claim []byte, lifetime ti
 // Renew implements [idempotency.Store]. On SQLite it waits for the write lock, and if ctx
 // ends first, a running attempt's claim still gets its new lifetime as soon as that lock is free.
 func (s *Store) Renew(ctx context.Context, key string, old, claim []byte, lifetime time.Duration) (found []byte, renewed bool, err error) {
-	// A takeover starts a handler, as a claim does. One that is running must keep its key.
-	running := storage.Renews(ctx, key, old, claim)
-	if !running {
-		if err := s.fit(ctx, century); err != nil {
-			return nil, false, s.explain(err)
-		}
-	}
 	c := command{verb: verbRenew, key: key, old: old, value: claim, lifetime: lifetime}
-	var a answer
-	decided := false
-	if !s.dialect.oneWriter {
-		a, decided, err = s.renewAtOnce(ctx, c, running)
+	// A takeover starts a handler, as a claim does. One that is running must keep its key.
+	if storage.Renews(ctx, key, old, claim) {
+		c.own = func(found []byte) bool { return storage.Renews(ctx, key, claim, found) }
+	} else if err := s.fit(ctx, century); err != nil {
+		return nil, false, s.explain(err)
 	}
-	if !decided && (err == nil || s.dialect.busy(err)) {
+	var a answer
+	if !s.dialect.oneWriter {
+		a, err = s.renewAtOnce(ctx, c)
+	}
+	if s.dialect.oneWriter || a.blocked || s.dialect.busy(err) {
 		a, err = s.write(ctx, c, !s.dialect.oneWriter)
 	}
 	return a.value, a.done, s.explain(err)
@@ -141,9 +139,9 @@ func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, 
 	switch {
 	case s.dialect.oneWriter || s.open.wrote(key):
 	case storage.IsStep(ctx, claim):
-		a.done, err = s.storeStepAtOnce(ctx, c)
+		a, err = s.storeStepAtOnce(ctx, c)
 	default:
-		a.done, err = s.completeAtOnce(ctx, c)
+		a, err = s.completeAtOnce(ctx, c)
 	}
 	if !a.done && (err == nil || s.dialect.busy(err)) {
 		a, err = s.write(ctx, c, false)

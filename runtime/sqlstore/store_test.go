@@ -2,17 +2,20 @@ package sqlstore_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	_ "modernc.org/sqlite"
+	"modernc.org/sqlite"
 
 	"github.com/idemgen/idemgen/internal/sqltest"
 	"github.com/idemgen/idemgen/internal/testserver"
@@ -22,6 +25,13 @@ import (
 )
 
 var defaults idempotency.Config
+
+func init() {
+	sqlite.MustRegisterScalarFunction("dawdle", 0, func(*sqlite.FunctionContext, []driver.Value) (driver.Value, error) {
+		time.Sleep(70 * time.Millisecond)
+		return true, nil
+	})
+}
 
 func TestSQLite(t *testing.T) {
 	t.Parallel()
@@ -35,20 +45,64 @@ func TestSQLite(t *testing.T) {
 			idempotency.ID(ctx)
 			return errors.New("failed")
 		})
-		expiry := func() (at int64) {
-			s.Must(s.DB.QueryRow("SELECT expires_at FROM idempotency_claims").Scan(&at))
-			return at
-		}
-		before, tx := expiry(), s.Begin()
+		before, tx := expiry(s), s.Begin()
 		s.Post("a", 503, nil)
 		_ = s.Guard.Close() // so that nothing undoes the takeover
 		s.Must(tx.Rollback())
 		s.Must(s.Store.Delete(t.Context(), "b")) // which follows whatever is still queued
-		if moved := time.Duration(expiry()-before) * time.Microsecond; moved > time.Minute {
+		if moved := time.Duration(expiry(s)-before) * time.Microsecond; moved > time.Minute {
 			t.Errorf("the key lives for %v longer", moved)
 		}
 	})
+	t.Run("each renewal that times out lengthens the lease", func(t *testing.T) {
+		s := d.Open(t, idempotency.Config{StoreTimeout: 500 * time.Millisecond, Lease: time.Hour})
+		s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+			for n := range 2 { // The second expects a claim that has never landed.
+				before, tx := expiry(s), s.Begin()
+				s.Says(idempotency.Keep(ctx), "deadline")
+				s.Must(tx.Rollback())
+				s.Must(s.Store.Delete(ctx, "b"))
+				if expiry(s) <= before {
+					t.Errorf("renewal %d has left the lease as it was", n+1)
+				}
+			}
+			return sqltest.Created(w)
+		})
+	})
+	t.Run("a store that is never idle leaves the write lock to others", func(t *testing.T) {
+		s := d.Open(t, defaults)
+		other := d.Join(t, s.DSN, defaults)
+		s.Exec("CREATE TRIGGER slow BEFORE INSERT ON idempotency_claims BEGIN SELECT dawdle(); END")
+		busy, stop := context.WithCancel(t.Context())
+		var claimers sync.WaitGroup
+		defer claimers.Wait()
+		defer stop()
+		var claims atomic.Int64
+		for range 3 {
+			claimers.Go(func() {
+				for busy.Err() == nil {
+					_, _, _ = s.Store.Claim(busy, rand.Text(), []byte("claim"), time.Hour)
+					claims.Add(1)
+				}
+			})
+		}
+		const turns = 10
+		for range turns {
+			before := claims.Load()
+			testwait.For(t, "the busy store to go on", func() bool { return claims.Load() > before })
+			s.Must(other.Store.Delete(t.Context(), "a"))
+		}
+		if n := claims.Load(); n > 10*turns {
+			t.Errorf("the other store has waited for %d claims to get the lock %d times", n, turns)
+		}
+	})
 	testTables(t, sqltest.SQLite("sqlite", "_pragma=journal_mode(WAL)")) // without a busy timeout
+}
+
+// expiry returns when the only claim expires.
+func expiry(s *sqltest.Shop) (at int64) {
+	s.Must(s.DB.QueryRow("SELECT expires_at FROM idempotency_claims").Scan(&at))
+	return at
 }
 
 func TestMySQL(t *testing.T) {

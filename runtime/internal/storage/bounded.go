@@ -170,8 +170,8 @@ func (s *Store) run(ctx context.Context, c command) (r result) {
 	return r
 }
 
-// Underway counts, by key, the writes that are on their way to the store though
-// their attempts have ended.
+// Underway counts, by key, the writes that may reach the store after their callers have
+// left, so that a deletion can wait for them.
 type Underway struct {
 	mu   sync.Mutex
 	keys map[string]*writeCount
