@@ -31,7 +31,7 @@ func connectSQL(driver, name string) (store idempotency.Store, ping func(context
 	if err != nil {
 		return nil, nil, err
 	}
-	if driver == "sqlite" {
+	if driver == sqliteDriver {
 		store = sqlstore.NewSQLite(db)
 	} else {
 		_ = mysql.SetLogger(&mysql.NopLogger{})
@@ -142,7 +142,7 @@ func startSQLite(t *testing.T) database {
 	}
 	t.Cleanup(func() { own.Close() })
 	s := sqliteFile{own}
-	return database{url: "sqlite:" + name + "&_pragma=busy_timeout(5000)", faults: []fault{
+	return database{url: sqliteDriver + ":" + name + sqliteOptions, faults: []fault{
 		killServer, s.killWriter,
 		s.pause(brief), s.pause(lasting), s.pauseWriter(brief), s.pauseWriter(lasting), s.pauseNonWriter,
 		s.holdLock(brief), s.holdLock(lasting),

@@ -38,7 +38,7 @@ func connect(url string, flaw flaw) (store idempotency.Store, ping func(context.
 		client, own := redis.NewClient(&redis.Options{Addr: addr}), redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1})
 		return flaw.spoil(redisstore.New(client), client), func(ctx context.Context) error { return own.Exists(ctx, link.Urgent).Err() }, nil
 	}
-	if driver, name, _ := strings.Cut(url, ":"); driver == "mysql" || driver == "sqlite" {
+	if driver, name, _ := strings.Cut(url, ":"); driver == "mysql" || driver == sqliteDriver {
 		return connectSQL(driver, name)
 	}
 	pool, err := pgxpool.New(context.Background(), url+"&pool_max_conns=4")
