@@ -222,7 +222,7 @@ func (s *StepRun) recall() (stored []byte, err error) {
 	if err := a.terms.Store.Flush(a.values, storage.Finish, s.key); err != nil {
 		return nil, unavailable(err)
 	}
-	if s.earlier.Finished {
+	if s.earlier.Finished && !a.terms.Store.Instant {
 		stored, err = s.lookupAhead(&key)
 	} else {
 		stored, err = s.lookup()
