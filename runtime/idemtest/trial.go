@@ -108,20 +108,7 @@ func (t *trial) send(key, parameter string, without ...idempotency.KeyPart) (ans
 
 // serve gives the handler back what the connection could not carry.
 func (t *trial) serve(w http.ResponseWriter, r *http.Request) {
-	r = r.WithContext(withValues{r.Context(), context.WithoutCancel(t.request.Context())})
+	r = r.WithContext(wire.WithValuesOf(r.Context(), context.WithoutCancel(t.request.Context())))
 	r.RemoteAddr, r.TLS = cmp.Or(t.request.RemoteAddr, r.RemoteAddr), t.request.TLS
 	t.handler.ServeHTTP(w, r)
-}
-
-// withValues is a context that also has the values of another.
-type withValues struct {
-	context.Context
-	other context.Context
-}
-
-func (c withValues) Value(key any) any {
-	if value := c.Context.Value(key); value != nil {
-		return value
-	}
-	return c.other.Value(key)
 }

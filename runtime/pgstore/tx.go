@@ -3,7 +3,6 @@ package pgstore
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	idempotency "github.com/idemgen/idemgen/runtime"
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 const (
@@ -100,7 +100,7 @@ func sqlExecer(tx *sql.Tx) execer {
 func (s *Store) inserter(ctx context.Context, exec execer) func(key string, claim, record []byte, ttl time.Duration) error {
 	return func(key string, _, record []byte, ttl time.Duration) error {
 		insert := func() (bool, error) {
-			rows, err := exec(ctx, insertRecord, key, hide(record), ttl.Microseconds(), *s.db.tables.Load(), s.maxIdle.Milliseconds())
+			rows, err := exec(ctx, insertRecord, key, storage.Hide(record), ttl.Microseconds(), *s.db.tables.Load(), s.maxIdle.Milliseconds())
 			if state := sqlState(err); state == notNullViolation || state == serializationFailure && s.hasRecord(ctx, key) {
 				return false, fmt.Errorf("pgstore: the key already has a record: %w", idempotency.ErrClaimLost)
 			}
@@ -135,16 +135,3 @@ func (s *Store) lookUpBriefly(ctx context.Context, key string) (answer, error) {
 	defer cancel()
 	return s.do(ctx, command{verb: verbLookup, key: key})
 }
-
-// A hidden is a record as an argument. A driver gets its bytes, and a tracer or a
-// query log a placeholder. Not even reflection sees into a function.
-type hidden struct{ record func() []byte }
-
-const placeholder = "[record]"
-
-func hide(record []byte) hidden { return hidden{func() []byte { return record }} }
-
-func (h hidden) Value() (driver.Value, error) { return h.record(), nil }
-func (hidden) String() string                 { return placeholder }
-func (hidden) GoString() string               { return placeholder }
-func (hidden) MarshalText() ([]byte, error)   { return []byte(placeholder), nil }

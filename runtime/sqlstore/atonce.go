@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 // On MySQL, the writes that a running attempt's lease depends on are single statements. So they
@@ -75,7 +77,7 @@ func (s *Store) swapAndRead(ctx context.Context, c command) (answer, error) {
 func (s *Store) swapClaim(ctx context.Context, c command, old, next []byte) (bool, error) {
 	update := fmt.Sprintf("UPDATE idempotency_claims SET claim = ?, expires_at = %[1]s + %[2]d WHERE store_key = %[3]s AND claim = ? AND expires_at > %[1]s",
 		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
-	return changedRow(s.db.ExecContext(ctx, update, hide(next), hide(old)))
+	return changedRow(s.db.ExecContext(ctx, update, storage.Hide(next), storage.Hide(old)))
 }
 
 // completeAtOnce writes the record of a key that holds c's claim and nothing else. As after a
@@ -85,7 +87,7 @@ func (s *Store) completeAtOnce(ctx context.Context, c command) (answer, error) {
 		SELECT store_key, ?, %s + %d FROM idempotency_claims WHERE store_key = %s AND claim = ? FOR UPDATE NOWAIT`,
 		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
 	return s.outlasting(ctx, c.key, func(ctx context.Context) (a answer, err error) {
-		if a.done, err = changedRow(s.db.ExecContext(ctx, insert, hide(c.value), hide(c.old))); a.done {
+		if a.done, err = changedRow(s.db.ExecContext(ctx, insert, storage.Hide(c.value), storage.Hide(c.old))); a.done {
 			s.enqueue(context.Background(), command{verb: verbRelease, key: c.key, old: c.old})
 		}
 		return a, err
@@ -104,7 +106,7 @@ func (s *Store) storeStepAtOnce(ctx context.Context, c command) (answer, error) 
 		AND NOT EXISTS (SELECT 1 FROM idempotency_claims WHERE store_key = %[1]s%[4]s)`,
 		literal(c.key), s.dialect.now, min(c.lifetime, century).Microseconds(), on.shareLock)
 	return s.outlasting(ctx, c.key, func(ctx context.Context) (a answer, err error) {
-		a.done, err = changedRow(s.db.ExecContext(ctx, insert, hide(c.value)))
+		a.done, err = changedRow(s.db.ExecContext(ctx, insert, storage.Hide(c.value)))
 		return a, err
 	})
 }

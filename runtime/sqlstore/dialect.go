@@ -102,16 +102,3 @@ func (s *Store) withConn(ctx context.Context, f func(context.Context, *sql.Conn)
 	defer conn.Close()
 	return f(s.dialect.statementContext(ctx), conn)
 }
-
-// A hidden is a claim or a record as an argument. A driver gets its bytes, and a query log
-// that prints the argument a placeholder. Not even reflection sees into a function.
-type hidden struct{ value func() []byte }
-
-const placeholder = "[record]"
-
-func hide(value []byte) hidden { return hidden{func() []byte { return value }} }
-
-func (h hidden) Value() (driver.Value, error) { return h.value(), nil }
-func (hidden) String() string                 { return placeholder }
-func (hidden) GoString() string               { return placeholder }
-func (hidden) MarshalText() ([]byte, error)   { return []byte(placeholder), nil }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 // The codes of MySQL's errors.
@@ -152,7 +154,7 @@ func insertMySQLRecord(ctx context.Context, tx *sql.Tx, on *setUp, c command) (i
 	}
 	key, expiry := literal(c.key), fmt.Sprintf("%s + %d", mysqlNow, c.lifetime.Microseconds())
 	// One row with a null is an error in every sql_mode.
-	_, err = tx.ExecContext(ctx, "INSERT INTO idempotency_records (store_key, record, expires_at) VALUES ("+key+", ?, IF("+valid+", "+expiry+", NULL))", hide(c.value))
+	_, err = tx.ExecContext(ctx, "INSERT INTO idempotency_records (store_key, record, expires_at) VALUES ("+key+", ?, IF("+valid+", "+expiry+", NULL))", storage.Hide(c.value))
 	switch mysqlCode(err) {
 	case nullValue, noSuchTable, noDatabase:
 		if err := requireTransaction(ctx, tx); err != nil {
@@ -160,7 +162,7 @@ func insertMySQLRecord(ctx context.Context, tx *sql.Tx, on *setUp, c command) (i
 		}
 		return false, errOtherTables
 	case duplicateKey:
-		result, err := tx.ExecContext(ctx, "UPDATE idempotency_records SET record = ?, expires_at = "+expiry+" WHERE store_key = "+key+" AND expires_at <= "+mysqlNow, hide(c.value))
+		result, err := tx.ExecContext(ctx, "UPDATE idempotency_records SET record = ?, expires_at = "+expiry+" WHERE store_key = "+key+" AND expires_at <= "+mysqlNow, storage.Hide(c.value))
 		return changedRow(result, err)
 	}
 	return err == nil, err

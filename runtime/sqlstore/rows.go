@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
@@ -176,7 +177,7 @@ type changes struct {
 func (c *changes) add(key string, r row, now string) {
 	if r.changed && r.value != nil {
 		c.rows = append(c.rows, fmt.Sprintf("(%s, ?, %s + %d)", literal(key), now, r.left.Microseconds()))
-		c.values = append(c.values, hide(r.value))
+		c.values = append(c.values, storage.Hide(r.value))
 	}
 }
 

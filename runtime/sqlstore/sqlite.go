@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/idemgen/idemgen/runtime/internal/storage"
 )
 
 const (
@@ -91,7 +93,7 @@ func insertSQLiteRecord(ctx context.Context, tx *sql.Tx, on *setUp, c command) (
 	if _, err := tx.ExecContext(ctx, "BEGIN"); err == nil {
 		return false, errEnded
 	}
-	inserted, err = changedRow(tx.ExecContext(ctx, insert, []byte(c.key), hide(c.value), []byte(on.identity), c.lifetime.Microseconds()))
+	inserted, err = changedRow(tx.ExecContext(ctx, insert, []byte(c.key), storage.Hide(c.value), []byte(on.identity), c.lifetime.Microseconds()))
 	switch {
 	case says(err, "NOT NULL constraint failed") || says(err, "no such table"):
 		return false, errOtherTables

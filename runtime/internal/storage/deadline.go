@@ -3,6 +3,8 @@ package storage
 import (
 	"context"
 	"time"
+
+	"github.com/idemgen/idemgen/runtime/internal/wire"
 )
 
 // deadlineSteps is how many shared deadlines there are in one timeout.
@@ -24,7 +26,7 @@ func (s *Store) sharing(ctx context.Context, at time.Time) context.Context {
 	case ctx.Done() != nil, latest != nil && latest.at.After(at):
 		return nil
 	case latest != nil && at.Sub(latest.at) <= s.Timeout/deadlineSteps:
-		return &withValues{latest.ctx, ctx}
+		return wire.WithValuesOf(latest.ctx, ctx)
 	}
 	next := &sharedDeadline{at: at}
 	next.ctx, next.cancel = context.WithDeadline(context.WithValue(context.Background(), callerKey{}, s), at)
@@ -32,18 +34,5 @@ func (s *Store) sharing(ctx context.Context, at time.Time) context.Context {
 		next.cancel()
 		return nil
 	}
-	return &withValues{next.ctx, ctx}
-}
-
-// withValues is a context that also has the values of another.
-type withValues struct {
-	context.Context
-	other context.Context
-}
-
-func (c *withValues) Value(key any) any {
-	if own := c.Context.Value(key); own != nil {
-		return own
-	}
-	return c.other.Value(key)
+	return wire.WithValuesOf(next.ctx, ctx)
 }

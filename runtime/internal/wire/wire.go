@@ -3,10 +3,8 @@
 package wire
 
 import (
-	"context"
 	"net/http"
 	"strings"
-	"time"
 )
 
 // Header names and media types.
@@ -71,16 +69,4 @@ func MediaType(contentType string) string {
 // IsJSON reports whether a media type from [MediaType] is JSON.
 func IsJSON(media string) bool {
 	return media == "application/json" || strings.HasSuffix(media, "+json")
-}
-
-// Sleep waits for d between two tries, and reports whether ctx let it.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
