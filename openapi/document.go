@@ -95,6 +95,11 @@ func read(files *fileSet, path string) *reading {
 	return r
 }
 
+// holdsSchema tells a response, a request body or a parameter from a schema.
+func holdsSchema(n *tree.Node) bool {
+	return (n.Get("schema").Is(tree.Map) || n.Get("content").Is(tree.Map)) && n.Get("type") == nil && n.Get("properties") == nil
+}
+
 func (r *reading) readRoot() {
 	root := rootOf(r.root)
 	r.refuseRepeats(root.node, "paths", defaultsKey)
@@ -105,6 +110,9 @@ func (r *reading) readRoot() {
 		target, err := r.files.target(ref, &hops)
 		if r.fail(err); err == nil {
 			r.errorSchema = r.files.object(target)
+		}
+		if holdsSchema(r.errorSchema) {
+			r.failf(ref, "errorSchema leads to a response or its like, not to a schema; point it at the schema of that one's body, such as %q", r.dialect.terms().schemaRef("Error"))
 		}
 	}
 

@@ -88,12 +88,28 @@ func TestASwaggerResponseThatTheGuardDoesNotFitIsWarnedOf(t *testing.T) {
 func TestAnErrorSchemaMustLeaveSwaggerValid(t *testing.T) {
 	for ref, want := range map[string]string{
 		"#/definitions/Fault/properties/message": "", "#/parameters/loan/schema": "", "fault.yaml": "",
-		"#/parameters/loan": "would not be with idemgen's additions",
+		"#/responses/Empty": "would not be with idemgen's additions",
 	} {
-		files := inSwagger("x-idempotent-defaults: {errorSchema: '"+ref+"'}", "", "responses: {201: {description: Lent}}")
+		files := inSwagger("responses: {Empty: {description: a}}, x-idempotent-defaults: {errorSchema: '"+ref+"'}", "", "responses: {201: {description: Lent}}")
 		files["fault.yaml"] = "{type: object, discriminator: kind}"
 		if got := diagnose(t, files, "api.yaml"); !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("%s: got %q, want %q", ref, got, want)
+		}
+	}
+}
+
+func TestAnErrorSchemaThatOnlyHoldsASchemaIsRefusedWhereItStands(t *testing.T) {
+	for _, c := range []struct{ version, fault, want string }{
+		{"swagger: '2.0'", "{description: a, schema: {type: object}}", "#/definitions/Error"},
+		{"openapi: 3.1.0", "{description: a, content: {application/json: {}}}", "#/components/schemas/Error"},
+		{"swagger: '2.0'", "{type: object, schema: {}}", ""},
+		{"swagger: '2.0'", "{properties: {schema: {}, content: {}}}", ""},
+	} {
+		files := folder{"fault.yaml": c.fault, "api.yaml": c.version + "\nx-idempotent-defaults: {errorSchema: fault.yaml}\npaths: {/loans: {post: {x-idempotent: true}}}\n"}
+		if got := diagnose(t, files, "api.yaml"); c.want != "" {
+			mustContain(t, got, "api.yaml:2:38: errorSchema", "not to a schema", c.want)
+		} else if got != "" {
+			t.Errorf("%s: %s", c.fault, got)
 		}
 	}
 }
