@@ -170,6 +170,9 @@ func (r *reading) readResponse(rt *route, status string) place {
 	sends, advice := problemType, "set errorSchema in "+defaultsKey+" to have it send the API's own errors"
 	if r.settings.ErrorSchema != "" {
 		sends, advice = "errorSchema as "+jsonType, "declare that in the response too, or correct errorSchema"
+		if r.guardEntry(content) == "" {
+			advice = "add " + jsonType + " to " + r.dialect.terms().media
+		}
 	}
 	key := rt.responses.value[rt.responses.value.find(status)].node.Entry(status).Key
 	r.warnf(key, "the %s response of %s differs in shape from what the guard sends, which is %s, and others may too; %s", status, rt, sends, advice)
@@ -178,7 +181,7 @@ func (r *reading) readResponse(rt *route, status string) place {
 
 // fitsGuard reports whether a response's content admits the guard's errors, as far as can be told.
 func (r *reading) fitsGuard(content place) bool {
-	name := cmp.Or(mediaEntry(content, r.mediaType()), mediaEntry(content, guardRanges...))
+	name := r.guardEntry(content)
 	if name == "" {
 		return false
 	}
@@ -190,6 +193,11 @@ func (r *reading) fitsGuard(content place) bool {
 	return !slices.ContainsFunc(r.files.object(schema).Get("required").Elements(), func(name *tree.Node) bool {
 		return !slices.Contains(problemMembers, name.Value)
 	})
+}
+
+// guardEntry returns the key of a content that applies to the guard's errors, or "".
+func (r *reading) guardEntry(content place) string {
+	return cmp.Or(mediaEntry(content, r.mediaType()), mediaEntry(content, guardRanges...))
 }
 
 // guardRanges hold the media type of the guard's errors, the narrower first.

@@ -35,6 +35,7 @@ type terms struct {
 	version string   // the root's key that names the dialect
 	schemas []string // the keys that lead to the shared schemas
 	body    string   // what declares a request's body, in a sentence
+	media   string   // what lists a response's media types, in a sentence
 }
 
 // schemaRef returns the $ref of a shared schema, in the root file.
@@ -72,7 +73,7 @@ func checkVersion(f *tree.File) *tree.Error {
 type openAPI3 struct{}
 
 func (openAPI3) terms() terms {
-	return terms{version: "openapi", schemas: []string{"components", "schemas"}, body: "requestBody"}
+	return terms{version: "openapi", schemas: []string{"components", "schemas"}, body: "requestBody", media: "the response's content"}
 }
 
 func (openAPI3) requestBody(r *reading, rt *route) (read func() requestBody, declared bool) {

@@ -10,7 +10,7 @@ import (
 type swagger2 struct{}
 
 func (swagger2) terms() terms {
-	return terms{version: "swagger", schemas: []string{"definitions"}, body: "parameter in body or formData"}
+	return terms{version: "swagger", schemas: []string{"definitions"}, body: "parameter in body or formData", media: "the operation's produces"}
 }
 
 // mediaTypes returns a route's consumes or produces, and whether that is its own or the document's.

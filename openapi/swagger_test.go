@@ -67,19 +67,16 @@ func TestASwaggerOperationWithoutBodyOrFormDataHasNoBody(t *testing.T) {
 
 func TestASwaggerResponseThatTheGuardDoesNotFitIsWarnedOf(t *testing.T) {
 	const fault, own = "{description: a, schema: {$ref: '#/definitions/Fault'}}", "x-idempotent-defaults: {errorSchema: '#/definitions/Fault'}"
-	for _, c := range []struct {
-		root, response string
-		warns          bool
-	}{
-		{"", "{description: a}", false},
-		{"", fault, true},
-		{"produces: [application/json, application/problem+json]", fault, false},
-		{own, fault, false},
-		{own + ", produces: [text/xml]", fault, true},
-		{own, "{description: a, schema: {type: string}}", true},
+	for _, c := range []struct{ root, response, advice string }{
+		{"", "{description: a}", ""},
+		{"", fault, "set errorSchema"},
+		{"produces: [application/json, application/problem+json]", fault, ""},
+		{own, fault, ""},
+		{own + ", produces: [text/xml]", fault, "add application/json to the operation's produces"},
+		{own, "{description: a, schema: {type: string}}", "correct errorSchema"},
 	} {
 		got := diagnose(t, inSwagger(c.root, "", "responses: {400: "+c.response+"}"), "api.yaml")
-		if strings.Contains(got, "differs in shape") != c.warns || !c.warns && got != "" {
+		if !strings.Contains(got, c.advice) || c.advice == "" && got != "" {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
