@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/internal/huma"
@@ -25,9 +24,7 @@ type HumaCall = huma.Call
 // NewHumaOperation is [NewOperation] for huma. Accept counts in the fingerprint, since
 // huma chooses by it the format in which a response is stored.
 func NewHumaOperation(guard *idempotency.Guard, policy idempotency.Policy) *HumaOperation {
-	if !slices.ContainsFunc(policy.Headers, func(name string) bool { return strings.EqualFold(name, "Accept") }) {
-		policy.Headers = append(slices.Clip(policy.Headers), "Accept")
-	}
+	policy.Headers = append(slices.Clip(policy.Headers), "Accept")
 	return &HumaOperation{Plan: NewOperation(guard, policy).plan, Keep: idempotency.Keep}
 }
 
