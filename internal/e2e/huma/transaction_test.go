@@ -13,7 +13,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	_ "modernc.org/sqlite"
 
-	routes "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/huma"
+	generated "github.com/idemgen/idemgen/internal/e2e/routers/servers/routes/huma"
 	"github.com/idemgen/idemgen/runtime/sqlstore"
 )
 
@@ -53,7 +53,7 @@ func TestCompleteTxStoresWhatHumaSends(t *testing.T) {
 				}
 				s.runs.Add(1)
 				output := &orderOutput{Location: "/orders/1", Body: Order{Item: in.Body.Item}}
-				if err := store.CompleteTx(ctx, tx, routes.IdempotentResponse(ctx, api, output)); err != nil {
+				if err := store.CompleteTx(ctx, tx, generated.IdempotentResponse(ctx, api, output)); err != nil {
 					return nil, err
 				}
 				switch ending, _ := ctx.Value(userKey{}).(string); ending {
@@ -95,10 +95,10 @@ func TestResponseThatCannotBeRenderedEarlyIsAnError(t *testing.T) {
 		ended, cancel := context.WithCancel(ctx)
 		cancel()
 		for want, write := range map[string]func(http.ResponseWriter) error{
-			"a stream":       routes.IdempotentResponse(ctx, s.api, &huma.StreamResponse{}),
-			"marshaling":     routes.IdempotentResponse(ctx, s.api, &struct{ Body any }{make(chan int)}),
-			"canceled":       routes.IdempotentResponse(ended, s.api, &struct{ Body any }{make(chan int)}),
-			"has not passed": routes.IdempotentResponse(t.Context(), s.api, &orderOutput{}),
+			"a stream":       generated.IdempotentResponse(ctx, s.api, &huma.StreamResponse{}),
+			"marshaling":     generated.IdempotentResponse(ctx, s.api, &struct{ Body any }{make(chan int)}),
+			"canceled":       generated.IdempotentResponse(ended, s.api, &struct{ Body any }{make(chan int)}),
+			"has not passed": generated.IdempotentResponse(t.Context(), s.api, &orderOutput{}),
 		} {
 			if err := write(httptest.NewRecorder()); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want an error with %q", err, want)
