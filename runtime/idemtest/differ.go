@@ -181,9 +181,11 @@ func child(children map[string]any, name string) any {
 	return absent{}
 }
 
+var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
+
 func pointerText(path []string) (text string) {
 	for _, name := range path {
-		text += "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(name)
+		text += "/" + pointerEscapes.Replace(name)
 	}
 	return text
 }
