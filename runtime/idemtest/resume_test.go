@@ -353,6 +353,15 @@ func TestTheRehearsalReachesTheHandlerInEverySetUp(t *testing.T) {
 	}
 }
 
+func TestARequestWithoutAHostHasTheSameOneInItsRetry(t *testing.T) {
+	s, request := newShop(t), post("/orders", "", "")
+	request.Host = ""
+	idemtest.Verify(t, s.guard.Middleware(orders, anonymous)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Location", "http://"+r.Host+"/orders/"+s.book(r.Context(), false))
+		w.WriteHeader(http.StatusCreated)
+	})), []policy{orders}, request)
+}
+
 func TestOnlyVerifysOwnRequestsAreRehearsed(t *testing.T) {
 	s := newShop(t)
 	guarded := s.guarded(orders, variableInStep, false)

@@ -20,6 +20,7 @@ type trial struct {
 	policy  idempotency.Policy // with its ReplayHeader filled in
 	request *http.Request
 	body    []byte
+	address string // of the first connection: the Host of every variant, if the request has none
 
 	parts []idempotency.KeyPart // of the key, which may have only one
 	fresh []idempotency.KeyPart // those that get the fresh value
@@ -81,7 +82,8 @@ func (t *trial) send(key, parameter string, without ...idempotency.KeyPart) (ans
 
 	server := httptest.NewServer(http.HandlerFunc(t.serve))
 	defer server.Close()
-	r.Host, r.RequestURI = cmp.Or(r.Host, r.URL.Host), ""
+	t.address = cmp.Or(t.address, server.Listener.Addr().String())
+	r.Host, r.RequestURI = cmp.Or(r.Host, r.URL.Host, t.address), ""
 	r.URL.Scheme, r.URL.Host = "http", server.Listener.Addr().String()
 	if user := r.URL.User; user != nil && r.Header.Get("Authorization") == "" {
 		password, _ := user.Password()
