@@ -30,7 +30,8 @@ var errNoModule = errors.New("the folder is in no module")
 // A module is the user's Go files without their tests, whatever their build constraints.
 type module struct {
 	root, path string
-	folders    map[string]*folder // by import path
+	folders    map[string]*folder         // by import path
+	imported   map[string]map[string]bool // the answers of importers
 }
 
 type folder struct {
@@ -85,7 +86,7 @@ func load(dir string, g guarded) (*program, error) {
 func findModule(dir string) (*module, error) {
 	for {
 		if text, err := os.ReadFile(filepath.Join(dir, "go.mod")); err == nil {
-			return &module{root: dir, path: modfile.ModulePath(text), folders: make(map[string]*folder)}, nil
+			return &module{root: dir, path: modfile.ModulePath(text), folders: make(map[string]*folder), imported: make(map[string]map[string]bool)}, nil
 		}
 		parent := filepath.Dir(dir)
 		if parent == dir {
@@ -157,9 +158,13 @@ func (m *module) add(name string) {
 	}
 }
 
-// importers returns a package and all that import it, directly or not.
+// importers returns a package and all that import it, directly or not. The set is shared.
 func (m *module) importers(importPath string) map[string]bool {
+	if found := m.imported[importPath]; found != nil {
+		return found
+	}
 	found := map[string]bool{importPath: true}
+	m.imported[importPath] = found
 	for queue := []string{importPath}; len(queue) > 0; queue = queue[1:] {
 		for name, f := range m.folders {
 			if f.imports[queue[0]] && !found[name] {
@@ -185,7 +190,7 @@ func (m *module) linked(a, b string) bool {
 // relevant returns the packages that can hold the generated package's values, and
 // those linked with them that may guard a handler by hand.
 func (m *module) relevant(generated string) []string {
-	found := m.importers(generated)
+	found := maps.Clone(m.importers(generated))
 	for name, f := range m.folders {
 		if !found[name] && f.imports[runtimePath] && !strings.HasPrefix(name, runtimePath) &&
 			(f.imports[genPath] || mentions(f.files, ".Middleware")) && m.linked(name, generated) {
