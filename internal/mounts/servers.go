@@ -10,12 +10,7 @@ import (
 	"golang.org/x/tools/go/ssa"
 )
 
-const (
-	wrapperType = "ServerInterfaceWrapper"
-
-	// maxCalls is how many helpers deep a mount is traced to the caller that chose the server.
-	maxCalls = 6
-)
+const wrapperType = "ServerInterfaceWrapper"
 
 // A mount puts oapi-codegen's server on a router.
 type mount struct {
@@ -58,44 +53,38 @@ func (p *program) unguardedServers() []finding {
 	}
 	var found []finding
 	mounts, byHand := p.mounts(), p.guardsByHand()
+	var ends []ssa.Instruction
+	for _, m := range mounts {
+		ends = append(ends, m.Instruction)
+	}
+	guarded := func(w way) bool {
+		_, unguarded := p.prove(mounts[slices.Index(ends, w.end())], w.frame())
+		return !unguarded
+	}
 
-	// try proves m for the calls that lead to it, the outermost first.
-	var try func(m mount, calls []ssa.CallInstruction)
-	try = func(m mount, calls []ssa.CallInstruction) {
-		var (
-			in *frame
-			at []token.Pos
-		)
-		for _, call := range calls {
-			in = &frame{call.Common().StaticCallee(), call.Common().Args, in}
-			at = append(at, call.Pos())
-		}
-		pr, unguarded := p.prove(m, in)
+	var try func(m mount, w way)
+	try = func(m mount, w way) {
+		pr, unguarded := p.prove(m, w.frame())
 		if !unguarded {
-			for _, call := range p.callers[pr.needsCaller] {
-				if len(calls) < maxCalls && !slices.Contains(calls, call) {
-					try(m, append([]ssa.CallInstruction{call}, calls...))
-				}
+			for _, longer := range p.through(pr.needsCaller, w) {
+				try(m, longer)
 			}
 			return
+		}
+		var at []token.Pos
+		for _, call := range w[:len(w)-1] {
+			at = append(at, call.Pos())
 		}
 		if variable, ok := m.server.(*ssa.Alloc); ok && m.wrapper && variable.Pos().IsValid() {
 			at = append(at, variable.Pos())
 		}
 		at = append(at, m.Pos())
-		hasAlternative := slices.ContainsFunc(mounts, func(other mount) bool {
-			if !exclusive(m, other) {
-				return false
-			}
-			_, unguarded := p.prove(other, in)
-			return !unguarded
-		})
-		if !hasAlternative && !p.linkedWith(at[0], byHand) {
-			found = append(found, finding{at, p.advice(m, pr.strict, at[0], len(calls) > 0)})
+		if !p.linkedWith(at[0], byHand) && !p.hasAlternative(w, ends, guarded) {
+			found = append(found, finding{at, p.advice(m, pr.strict, at[0], len(w) > 1)})
 		}
 	}
 	for _, m := range mounts {
-		try(m, nil)
+		try(m, way{m.Instruction})
 	}
 	return found
 }
@@ -128,32 +117,60 @@ func (p *program) advice(m mount, strict *types.Func, pos token.Pos, indirect bo
 	return fmt.Sprintf("%s mounts the server without the guard, so a retry runs again; write %[1]s%s", name, code)
 }
 
-// unguardedOgenServers returns the calls of ogen's NewServer whose result serves
-// requests. One that only finds routes is no mount.
-func (p *program) unguardedOgenServers() []finding {
-	if !p.guarded.ogen {
-		return nil
-	}
-	var served []ssa.Value
+// servedOgenServers returns the values of ogen's Server that serve requests outside
+// tests. One that only finds routes does not, nor one that the guarded server may replace.
+func (p *program) servedOgenServers() (served []ssa.Value) {
+	var bare []*ssa.MakeInterface
+	guarded := make(map[slot]bool)
 	for _, instr := range p.instructions {
-		if x, ok := instr.(*ssa.MakeInterface); ok && p.isType(x.X.Type(), "Server") && hasMethod(x.Type(), "ServeHTTP") {
+		switch x, ok := instr.(*ssa.MakeInterface); {
+		case !ok || !hasMethod(x.Type(), "ServeHTTP") || p.inTestHelper(x.Parent().Pos()):
+		case p.isType(x.X.Type(), "Server"):
+			bare = append(bare, x)
+		case p.isType(x.X.Type(), "IdempotentServer"):
+			for _, user := range *x.Referrers() {
+				for _, s := range assigned(user) {
+					guarded[s] = true
+				}
+			}
+		}
+	}
+	for _, x := range bare {
+		if !all(*x.Referrers(), func(user ssa.Instruction) bool {
+			return slices.ContainsFunc(assigned(user), func(s slot) bool { return guarded[s] })
+		}) {
 			served = append(served, x.X)
 		}
 	}
 	for _, u := range p.uses {
-		if p.isMethod(u.of, "Server") && u.of.Name() == "ServeHTTP" && len(u.args) > 0 {
+		if p.isMethod(u.of, "Server") && u.of.Name() == "ServeHTTP" && len(u.args) > 0 && !p.inTestHelper(u.Parent().Pos()) {
 			served = append(served, u.args[0])
 		}
 	}
+	return served
+}
+
+// unguardedOgenServers returns the calls of ogen's NewServer whose result serves requests.
+func (p *program) unguardedOgenServers() []finding {
+	if !p.guarded.ogen {
+		return nil
+	}
+	var guards []ssa.Instruction
+	for _, u := range p.uses {
+		if p.isFunc(u.of, "NewIdempotentServer") {
+			guards = append(guards, u.Instruction)
+		}
+	}
+	guarded := func(w way) bool { return slices.Contains(guards, w.end()) }
 	var found []finding
 	byHand := p.guardsByHand()
-	for _, v := range served {
+	for _, v := range p.servedOgenServers() {
 		s := search{program: p}
 		servers, _ := s.origins(value{v, anyCaller})
 		for _, server := range servers {
 			call, ok := server.Value.(*ssa.Call)
 			if !ok || calledFunc(call) == nil || !p.isFunc(calledFunc(call), "NewServer") || p.linkedWith(call.Pos(), byHand) ||
-				slices.ContainsFunc(p.uses, func(u use) bool { return p.isFunc(u.of, "NewIdempotentServer") && exclusive(call, u) }) {
+				p.hasAlternative(way{call}, append([]ssa.Instruction{call}, guards...), guarded) {
 				continue
 			}
 			var handlers []string
@@ -165,22 +182,4 @@ func (p *program) unguardedOgenServers() []finding {
 		}
 	}
 	return found
-}
-
-// exclusive reports whether a function runs at most one of a and b.
-func exclusive(a, b ssa.Instruction) bool {
-	return a.Parent() == b.Parent() && !reaches(a.Block(), b.Block()) && !reaches(b.Block(), a.Block())
-}
-
-func reaches(from, to *ssa.BasicBlock) bool {
-	seen := map[*ssa.BasicBlock]bool{from: true}
-	for queue := []*ssa.BasicBlock{from}; len(queue) > 0; queue = queue[1:] {
-		for _, next := range queue[0].Succs {
-			if !seen[next] {
-				seen[next] = true
-				queue = append(queue, next)
-			}
-		}
-	}
-	return seen[to]
 }

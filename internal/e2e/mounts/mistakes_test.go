@@ -115,9 +115,58 @@ func optional(h api.Handler, on bool) (http.Handler, error) {
 	return api.NewServer(h)
 }
 
+func replaced(h api.Handler, on bool) (handler http.Handler) {
+	handler, _ = api.NewServer(h)
+	if on {
+		handler, _ = api.NewIdempotentServer(h, nil, nil)
+	}
+	return handler
+}
+
+func replacedInField(h api.Handler, on bool) {
+	bare, _ := api.NewServer(h)
+	server := &http.Server{Handler: bare}
+	if on {
+		server.Handler, _ = api.NewIdempotentServer(h, nil, nil)
+	}
+}
+
+func twoListeners(h api.Handler) []*http.Server {
+	bare, _ := api.NewServer(h) // want without the guard
+	guarded, _ := api.NewIdempotentServer(h, nil, nil)
+	return []*http.Server{{Handler: bare}, {Handler: guarded}}
+}
+
+func neverReplaced(h api.Handler, on bool) (handler http.Handler) {
+	handler, _ = api.NewServer(h) // want without the guard
+	if on {
+		handler = http.StripPrefix("/v1", handler)
+	}
+	return handler
+}
+
+func optionalInHelpers(h api.Handler, on bool) http.Handler {
+	if on {
+		return withGuard(h)
+	}
+	return withoutGuard(h)
+}
+
+func withGuard(h api.Handler) http.Handler    { s, _ := api.NewIdempotentServer(h, nil, nil); return s }
+func withoutGuard(h api.Handler) http.Handler { s, _ := api.NewServer(h); return s }
+
 func Server(h api.Handler) (*api.Server, error) { return api.NewServer(h) }
 
 func main() {}
+`)
+	m.write("fake.go", `package main
+
+import (
+	"net/http"
+	"testing"
+)
+
+func fake(testing.TB) http.Handler { s, _ := Server(nil); return s }
 `)
 	m.checkWants()
 }
