@@ -26,7 +26,10 @@ func (p *program) guardsByHand() []string {
 				paths = append(paths, file.pkg.PkgPath)
 			}
 		case genPath + ".NewOperation":
-			paths = append(paths, file.pkg.PkgPath)
+			// Another document's server wraps no router, but it may have taken over one of these routes.
+			if u.Parent().Name() == routesConstructor || !fromGenerator(file.File) || len(p.guarded.routes) > 0 {
+				paths = append(paths, file.pkg.PkgPath)
+			}
 		default:
 			if u.of.Name() == routesConstructor && (p.guarded.ogen || len(p.guarded.methods) > 0) {
 				paths = append(paths, file.pkg.PkgPath)

@@ -12,7 +12,9 @@ import (
 func TestServerIsFollowedAsFarAsIsCertain(t *testing.T) {
 	t.Parallel()
 	m := newModule(t)
+	m.generate("-generate", "code", "-router", "nethttp", "-o", "routes/idempotency.gen.go")
 	m.generateServer("std-http-server")
+	m.copyAPI("v2")
 	for _, file := range must(txtar.ParseFile("testdata/servers.txtar")).Files {
 		m.write(file.Name, string(file.Data))
 	}

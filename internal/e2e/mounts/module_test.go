@@ -98,6 +98,13 @@ func (m *module) generateServer(kind string) {
 	m.generate("-oapi-config", "oapi.yaml")
 }
 
+// copyAPI makes a second generated package, as of another document.
+func (m *module) copyAPI(dir string) {
+	if err := os.CopyFS(filepath.Join(m.dir, dir), os.DirFS(filepath.Join(m.dir, "api"))); err != nil {
+		m.Fatal(err)
+	}
+}
+
 // check runs -check, which must leave every file as it is.
 func (m *module) check(flags ...string) (status int, output string) {
 	m.Helper()
