@@ -46,7 +46,7 @@ type rehearsal struct {
 
 	storeKey string    // of the request, once a guard has seen it
 	steps    []*step   // in the order of their first calls
-	outerIDs [][]*step // for each ID taken outside a step's context, the steps that were running
+	outerIDs [][]*step // for each ID taken outside a step's context, the steps under its key that were running
 	held     []string  // the keys whose records are held back
 	body     []byte    // of the response, before middleware outside the guard has had it
 	hasBody  bool
@@ -54,6 +54,7 @@ type rehearsal struct {
 
 type step struct {
 	key, name string
+	within    []string // the keys whose contexts its function can see
 
 	ran       bool // its function did, so it was not replayed
 	running   bool
@@ -97,22 +98,22 @@ func (r *rehearsal) note(key string, change func(*step)) {
 	change(s)
 }
 
-func (r *rehearsal) StepStarted(key, name string) {
-	r.note(key, func(s *step) { s.name, s.ran, s.running = name, true, true })
+func (r *rehearsal) StepStarted(key, name string, within []string) {
+	r.note(key, func(s *step) { s.name, s.within, s.ran, s.running = name, within, true, true })
 }
 
 func (r *rehearsal) StepEnded(key string, succeeded bool) {
 	r.note(key, func(s *step) { s.running, s.succeeded = false, succeeded })
 }
 
-func (r *rehearsal) TookID(key string) {
-	if key != "" {
-		r.note(key, func(s *step) { s.tookID = true })
+func (r *rehearsal) TookID(key, stepKey string) {
+	if stepKey != "" {
+		r.note(stepKey, func(s *step) { s.tookID = true })
 		return
 	}
 	rehearsals.mu.Lock()
 	defer rehearsals.mu.Unlock()
-	r.outerIDs = append(r.outerIDs, slices.DeleteFunc(slices.Clone(r.steps), func(s *step) bool { return !s.running }))
+	r.outerIDs = append(r.outerIDs, slices.DeleteFunc(slices.Clone(r.steps), func(s *step) bool { return !s.running || !slices.Contains(s.within, key) }))
 }
 
 // HoldsBack does so only if the retry can replay every step, so that none has its effect twice.

@@ -177,6 +177,16 @@ func TestEachMistakeIsCaughtAndItsTwinPasses(t *testing.T) {
 			start()
 			<-taken
 		}, 2, []string{"from the outer context"}},
+		"the request's ID in a job's step": {func(ctx context.Context, s *shop, _ http.ResponseWriter, wrong bool) {
+			s.job(ctx, "mail", func(inJob context.Context) string {
+				return s.step(inJob, "send", func(own context.Context) string {
+					if wrong {
+						return id(ctx)
+					}
+					return id(own)
+				})
+			})
+		}, 2, []string{`step "send" takes idempotency.ID from the outer context`}},
 		"a step whose name changes": {func(ctx context.Context, s *shop, _ http.ResponseWriter, wrong bool) {
 			s.step(ctx, fmt.Sprint("mail ", wrong && s.runs.Load() > 1), random)
 		}, 2, []string{`ran step "mail true" and did not replay step "mail false"`}},
@@ -245,6 +255,21 @@ func TestRightHandlersPass(t *testing.T) {
 		}},
 		"a job without steps after a step": {runs: 2, effects: 1, handler: func(ctx context.Context, s *shop, w writer, _ bool) {
 			fmt.Fprint(w, s.step(ctx, "a", random), s.job(ctx, id(ctx), random))
+		}},
+		"a job that takes its ID beside a step": {runs: 2, effects: 1, handler: func(ctx context.Context, s *shop, _ writer, _ bool) {
+			started, done := make(chan struct{}), make(chan string, 1)
+			start := sync.OnceFunc(func() { close(started) })
+			go func() {
+				<-started
+				done <- s.job(ctx, "mail", id)
+				close(done)
+			}()
+			s.step(ctx, "a", func(context.Context) string {
+				start()
+				return <-done
+			})
+			start()
+			<-done
 		}},
 		"a job in a step": {runs: 2, effects: 2, handler: func(ctx context.Context, s *shop, w writer, _ bool) {
 			fmt.Fprint(w, s.step(ctx, "a", func(ctx context.Context) string {

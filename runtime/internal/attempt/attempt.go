@@ -178,7 +178,7 @@ func ID(ctx context.Context) (id string, ok bool) {
 		return keylessOf(ctx).ownID(), false
 	case s != nil:
 		if a.rehearsal != nil {
-			a.rehearsal.TookID(s.key)
+			a.rehearsal.TookID(a.target.Key, s.key)
 		}
 		return record.ID(s.key), true
 	}
@@ -189,7 +189,7 @@ func ID(ctx context.Context) (id string, ok bool) {
 		return a.unclaimedID, false
 	}
 	if a.history.tookID = true; a.rehearsal != nil {
-		a.rehearsal.TookID("")
+		a.rehearsal.TookID(a.target.Key, "")
 	}
 	return record.ID(a.target.Key), true
 }

@@ -21,14 +21,15 @@ type Rehearsals interface {
 // A Rehearsal follows the attempt of one request, and those of the jobs and requests inside
 // it, outside its steps. Keys and steps are named by their store keys.
 type Rehearsal interface {
-	// StepStarted comes before a step's function, so never for a replay.
-	StepStarted(step, name string)
+	// StepStarted comes before a step's function, so never for a replay. within has the keys
+	// of its attempt and of those around that.
+	StepStarted(step, name string, within []string)
 
 	// StepEnded comes after each call of a step.
 	StepEnded(step string, succeeded bool)
 
-	// TookID comes with each call of [ID]. step is empty for a request's or a job's own.
-	TookID(step string)
+	// TookID comes with each call of [ID] under key. step is empty for that key's own.
+	TookID(key, step string)
 
 	// HoldsBack is offered the record of each attempt that a retry could follow, and reports
 	// whether to release its key instead. hasSteps is whether one has run in or inside it.
@@ -65,10 +66,14 @@ func awaited(key string) bool {
 // announce tells a rehearsal that the step's function is about to run.
 func (s *StepRun) announce() {
 	if r := s.attempt.rehearsal; r != nil {
+		var within []string
 		for a := s.attempt; a != nil; a = a.outer {
 			a.hasSteps.Store(true)
+			a.mu.Lock()
+			within = append(within, a.target.Key)
+			a.mu.Unlock()
 		}
-		r.StepStarted(s.key, s.name)
+		r.StepStarted(s.key, s.name, within)
 	}
 }
 
