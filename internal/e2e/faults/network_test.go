@@ -46,7 +46,7 @@ func TestResentRecordIsNoSecondRun(t *testing.T) {
 	s, db, network := serveLinked(t, idempotency.Config{})
 	network.LoseReplyTo("evalsha")
 	first := s.post(request{}).wantCreated(t)
-	if n := db.calls(t, "evalsha"); n != 2 {
+	if n := db.scripts(t); n != 2 {
 		t.Errorf("Redis got the record %d times, want 2", n)
 	}
 	wantFullTTL(t, db, db.onlyKey(t))
@@ -61,7 +61,7 @@ func TestResentReleaseFreesTheKey(t *testing.T) {
 	network.LoseReplyTo("evalsha")
 	s.onNextRun(answers(http.StatusBadGateway))
 	s.post(request{}).wantFresh(t, http.StatusBadGateway)
-	if n := db.calls(t, "evalsha"); n != 2 {
+	if n := db.scripts(t); n != 2 {
 		t.Errorf("Redis got the release %d times, want 2", n)
 	}
 	s.post(request{}).wantCreated(t)

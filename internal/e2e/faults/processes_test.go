@@ -154,7 +154,8 @@ func TestKilledProcessBlocksItsKeyForOneLease(t *testing.T) {
 	receive(t, started)
 	second.post(request{}).wantRefusal(t, inFlight)
 	key := d.db.onlyKey(t)
-	testwait.For(t, "a renewal", func() bool { return d.db.calls(t, "eval") > 0 })
+	claim := d.db.admin.Get(t.Context(), key).Val()
+	testwait.For(t, "a renewal", func() bool { return d.db.admin.Get(t.Context(), key).Val() != claim })
 
 	victim.Kill()
 	if r := receive(t, lost); r.err == nil {

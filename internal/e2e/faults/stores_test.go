@@ -50,7 +50,7 @@ func serveRedis(t *testing.T, config idempotency.Config) (*service, database) {
 }
 
 // serveLinked is serveRedis with a network that the test controls. Its
-// connection is open, the store knows how to claim and Redis knows both scripts,
+// connection is open, the store knows how to claim and Redis knows its scripts,
 // so the next commands on the link are those of the next request.
 func serveLinked(t *testing.T, config idempotency.Config, outer ...api.MiddlewareFunc) (*service, database, *link.Link) {
 	db := startRedis(t)
@@ -61,6 +61,7 @@ func serveLinked(t *testing.T, config idempotency.Config, outer ...api.Middlewar
 	must(t, err)
 	_, _, err = config.Store.Renew(ctx, "warm", claim, claim, patience)
 	must(t, err)
+	must(t, config.Store.Complete(ctx, "warm", claim, claim, patience))
 	must(t, config.Store.Release(ctx, "warm", claim))
 	must(t, db.admin.ConfigResetStat(ctx).Err())
 	return serve(t, config, outer...), db, network
@@ -113,4 +114,11 @@ func (db database) calls(t *testing.T, command string) int {
 	n, err := strconv.Atoi(match[1])
 	must(t, err)
 	return n
+}
+
+// scripts is calls for scripts that Redis knows, without the store's test of its rights. That
+// runs one by its source and then by its hash.
+func (db database) scripts(t *testing.T) int {
+	t.Helper()
+	return db.calls(t, "evalsha") - db.calls(t, "eval")
 }

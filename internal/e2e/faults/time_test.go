@@ -134,7 +134,7 @@ func TestInstantRetryIsReplayed(t *testing.T) {
 	// That was no luck: the response waits for the record.
 	started, finish := s.holdNextRun(t, created)
 	first := s.start(t.Context(), request{})
-	receive(t, started) // A claim, too, may have a script behind it.
+	receive(t, started)
 	record := network.Hold("evalsha")
 	finish()
 	receive(t, record.Sprung)

@@ -8,6 +8,7 @@ package link
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -62,12 +63,13 @@ func Start(t testing.TB, addr string) *Link {
 	return l
 }
 
-// A Trap waits for one command.
+// A Trap waits for one command at the head of a pipeline. The store may send scripts of its
+// own behind any other, depending on the clock.
 type Trap struct {
 	// Sprung is closed when the command has reached the link.
 	Sprung chan struct{}
 
-	command    []byte
+	command    *regexp.Regexp
 	released   chan struct{}
 	losesReply bool
 }
@@ -92,7 +94,7 @@ func (l *Link) set(command string, losesReply bool) *Trap {
 	defer l.mu.Unlock()
 	l.trap = &Trap{
 		Sprung:     make(chan struct{}),
-		command:    []byte("\r\n" + command + "\r\n"),
+		command:    regexp.MustCompile(`^\*\d+\r\n\$\d+\r\n` + command + `\r\n`),
 		released:   make(chan struct{}),
 		losesReply: losesReply,
 	}
@@ -147,7 +149,7 @@ func (l *Link) Cut() (heal func()) {
 func (l *Link) passCommand(data []byte, _ time.Time) bool {
 	l.mu.Lock()
 	gate := l.healed
-	if trap := l.trap; trap != nil && bytes.Contains(data, trap.command) {
+	if trap := l.trap; trap != nil && trap.command.Match(data) {
 		l.trap, gate = nil, trap.released
 		if trap.losesReply {
 			l.lose++
