@@ -20,7 +20,7 @@ CONCURRENT := SideBySide|ShareNoState|TakeTurns|OnCluster|CtrlC|LongSearch
 CONCURRENT_IN := ./cmd/... ./generator ./runtime/internal/fingerprint
 
 # Tests that are too large for the race detector. Smaller ones cover the same code with it.
-LARGE := AtScale|SuiteOnRedis
+LARGE := AtScale|SuiteOnRedis|EveryServersCode|CatchesAFlaw
 RACE_TEST := $(GO_TEST) -race -skip '$(LARGE)'
 
 # Tests both modules against real servers; here a missing server is a failure. The
@@ -37,7 +37,7 @@ test-compiling: servers
 test-faults: servers
 	@cd internal/e2e && $(RACE_TEST) ./faults/...
 	@cd internal/e2e && $(GO_TEST) -run '$(LARGE)' ./faults
-	@cd internal/e2e && $(GO_TEST) -race ./history
+	@cd internal/e2e && $(RACE_TEST) ./history
 
 # Many of these tests wait for a lease or a server, so the two modules run side by side.
 test-root: test-faults
@@ -45,7 +45,7 @@ test-root: test-faults
 
 test-e2e: test-faults
 	@cd internal/e2e && $(RACE_TEST) -p 2 $$(go list ./... | grep -vE '$(COMPILING)|/faults|/history')
-	@cd internal/e2e && $(GO_TEST) -run '$(LARGE)' ./routers
+	@cd internal/e2e && $(GO_TEST) -run '$(LARGE)' ./routers ./history
 	@cd internal/e2e && $(GO_TEST) $(STORES)
 
 test-newest-clients: servers
@@ -108,7 +108,7 @@ soak: servers
 test-old-fasthttp:
 	cd internal/e2e && copy=$$(mktemp -d) && trap 'rm -r "$$copy"' EXIT && cp go.mod go.sum "$$copy" && \
 	go mod edit -replace github.com/valyala/fasthttp=github.com/valyala/fasthttp@v1.51.0 "$$copy/go.mod" && \
-	go test -race -mod=mod -modfile "$$copy/go.mod" -tags oldfasthttp ./routers -skip GeneratedCodeIsCurrent
+	go test -race -mod=mod -modfile "$$copy/go.mod" -tags oldfasthttp ./routers -skip EveryServersCode
 
 servers:
 	@scripts/install-servers.sh

@@ -17,7 +17,7 @@ import (
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
-func TestGeneratedCodeIsCurrent(t *testing.T) {
+func TestEveryServersCodeIsCurrent(t *testing.T) {
 	t.Parallel()
 	source, err := os.ReadFile("servers/servers.go")
 	if err != nil {
