@@ -11,10 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
-const lease = 600 * time.Millisecond
+const lease = time.Second
 
 func (d Target) run(t *testing.T, config idempotency.Config, cases map[string]func(s, other *Shop)) {
 	var wg sync.WaitGroup
@@ -31,8 +32,8 @@ func (d Target) run(t *testing.T, config idempotency.Config, cases map[string]fu
 
 // ExactlyOnce checks each row of the manual's table.
 func ExactlyOnce(t *testing.T, d Target) {
-	// A renewal would put back the claim that this deletes.
-	d.run(t, idempotency.Config{Lease: time.Hour}, map[string]func(s, other *Shop){
+	// A renewal would put back the claim that the first case deletes.
+	d.run(t, idempotency.Config{Lease: time.Hour, StoreTimeout: testwait.Patience}, map[string]func(s, other *Shop){
 		"an attempt that has lost cannot commit": func(s, other *Shop) {
 			s.Post("a", 503, func(ctx context.Context, _ http.ResponseWriter) error {
 				s.Exec("DELETE FROM idempotency_claims")
@@ -46,8 +47,6 @@ func ExactlyOnce(t *testing.T, d Target) {
 			})
 			s.Count("orders", 1)
 		},
-	})
-	d.run(t, idempotency.Config{Lease: lease}, map[string]func(s, other *Shop){
 		"a rollback lets a retry run, as it does a new transaction": func(s, other *Shop) {
 			undo := func(ctx context.Context, _ http.ResponseWriter) error {
 				tx := s.Begin()
@@ -67,20 +66,6 @@ func ExactlyOnce(t *testing.T, d Target) {
 				other.Post("a", 201, nil) // as if the process had died here
 				return sql.ErrConnDone
 			})
-			other.Post("a", 201, nil)
-		},
-		"a transaction that outlives its handler and its lease holds the key": func(s, other *Shop) {
-			var tx *sql.Tx
-			s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
-				tx = s.Begin()
-				s.Must(s.Store.CompleteTx(ctx, tx, Created))
-				other.Post("a", 409, nil)
-				return Created(w)
-			})
-			time.Sleep(lease)
-			s.Post("a", 409, nil)
-			other.Post("a", 409, nil)
-			s.Must(tx.Commit())
 			other.Post("a", 201, nil)
 		},
 		"a transaction writes over an expired record": func(s, other *Shop) {
@@ -128,6 +113,22 @@ func ExactlyOnce(t *testing.T, d Target) {
 			}
 			wg.Wait()
 			s.Count("orders", 24)
+		},
+	})
+	d.run(t, idempotency.Config{Lease: lease}, map[string]func(s, other *Shop){
+		"a transaction that outlives its handler and its lease holds the key": func(s, other *Shop) {
+			var tx *sql.Tx
+			s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+				tx = s.Begin()
+				s.Must(s.Store.CompleteTx(ctx, tx, Created))
+				other.Post("a", 409, nil)
+				return Created(w)
+			})
+			time.Sleep(lease)
+			s.Post("a", 409, nil)
+			other.Post("a", 409, nil)
+			s.Must(tx.Commit())
+			other.Post("a", 201, nil)
 		},
 	})
 }

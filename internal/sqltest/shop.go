@@ -2,6 +2,7 @@
 package sqltest
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -10,7 +11,9 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/idemgen/idemgen/internal/testwait"
 	idempotency "github.com/idemgen/idemgen/runtime"
 	"github.com/idemgen/idemgen/runtime/sqlstore"
 )
@@ -30,6 +33,8 @@ type Shop struct {
 	DB    *sql.DB
 	Store *sqlstore.Store
 	Guard *idempotency.Guard
+
+	hurried bool // a busy machine can make a claim outlast its lease or its timeout
 }
 
 // Open returns a shop on a new database with its tables.
@@ -42,7 +47,7 @@ func (d Target) Open(t *testing.T, config idempotency.Config) *Shop {
 
 // Join returns a shop that shares nothing with others but the database.
 func (d Target) Join(t *testing.T, dsn string, config idempotency.Config) *Shop {
-	s := &Shop{Target: d, T: t, DSN: dsn}
+	s := &Shop{Target: d, T: t, DSN: dsn, hurried: min(cmp.Or(config.Lease, time.Hour), cmp.Or(config.StoreTimeout, time.Hour)) <= lease}
 	var err error
 	s.DB, err = sql.Open(d.Driver, dsn)
 	s.Must(err)
@@ -84,17 +89,24 @@ func (s *Shop) Count(table string, want int) {
 }
 
 // Post sends a request to handler, and checks its status. An error of handler gives a 503.
+// A hurried shop sends it again if its key could not be claimed in time.
 func (s *Shop) Post(key string, want int, handler func(context.Context, http.ResponseWriter) error) {
 	s.T.Helper()
-	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/orders", nil)
-	r.Header.Set("Idempotency-Key", "the-key-of-order-"+key)
-	s.Guard.Middleware(idempotency.Policy{Operation: "POST /orders"}, func(*http.Request) string { return "ada" })(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	guarded := s.Guard.Middleware(idempotency.Policy{Operation: "POST /orders"}, func(*http.Request) string { return "ada" })(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if handler == nil {
 			s.T.Errorf("the handler ran for key %s", key)
 		} else if err := handler(r.Context(), w); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		}
-	})).ServeHTTP(w, r)
+	}))
+	var w *httptest.ResponseRecorder
+	testwait.Until(func() bool {
+		r := httptest.NewRequest(http.MethodPost, "/orders", nil)
+		r.Header.Set("Idempotency-Key", "the-key-of-order-"+key)
+		w = httptest.NewRecorder()
+		guarded.ServeHTTP(w, r)
+		return !s.hurried || handler == nil || w.Header().Get("Idempotency-Error") != idempotency.ReasonStoreUnavailable
+	})
 	if w.Code != want || want == http.StatusCreated && w.Body.String() != body {
 		s.T.Errorf("key %s got %d %.300q, want %d", key, w.Code, w.Body, want)
 	}

@@ -207,6 +207,7 @@ func TestNoTimerOutlivesClose(t *testing.T) {
 		must(t, store.Complete(t.Context(), "last", []byte("claim"), make([]byte, 64), time.Second))
 		store.Close()
 
+		synctest.Wait() // for a renewal that began in the same instant
 		calls := store.calls.Load()
 		time.Sleep(48 * time.Hour)
 		if after := store.calls.Load(); after != calls {
