@@ -89,7 +89,7 @@ func (s *Shop) Count(table string, want int) {
 }
 
 // Post sends a request to handler, and checks its status. An error of handler gives a 503.
-// A hurried shop sends it again if its key could not be claimed in time.
+// A hurried shop sends it again if its key could not be claimed or taken over in time.
 func (s *Shop) Post(key string, want int, handler func(context.Context, http.ResponseWriter) error) {
 	s.T.Helper()
 	guarded := s.Guard.Middleware(idempotency.Policy{Operation: "POST /orders"}, func(*http.Request) string { return "ada" })(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -105,7 +105,8 @@ func (s *Shop) Post(key string, want int, handler func(context.Context, http.Res
 		r.Header.Set("Idempotency-Key", "the-key-of-order-"+key)
 		w = httptest.NewRecorder()
 		guarded.ServeHTTP(w, r)
-		return !s.hurried || handler == nil || w.Header().Get("Idempotency-Error") != idempotency.ReasonStoreUnavailable
+		reason := w.Header().Get("Idempotency-Error")
+		return !s.hurried || handler == nil || reason != idempotency.ReasonStoreUnavailable && reason != idempotency.ReasonRequestInFlight
 	})
 	if w.Code != want || want == http.StatusCreated && w.Body.String() != body {
 		s.T.Errorf("key %s got %d %.300q, want %d", key, w.Code, w.Body, want)
