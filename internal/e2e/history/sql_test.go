@@ -155,11 +155,15 @@ func (s sqliteFile) exec(f *fleet, statement string) {
 	f.must(err)
 }
 
+// lockTaken are the errors of a BEGIN that another process is in the way of. The second comes
+// after ten seconds, from one that was paused while it changed the log's index.
+var lockTaken = []int{sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL}
+
 // begin starts a write transaction, unless others hold the write lock for all of limit.
 func (s sqliteFile) begin(f *fleet, limit time.Duration) bool {
 	for deadline := now() + limit; now() < deadline; time.Sleep(time.Millisecond) {
 		_, err := s.own.ExecContext(f.t.Context(), "BEGIN IMMEDIATE")
-		if failure, ok := errors.AsType[*sqlite.Error](err); !ok || failure.Code()&0xff != sqlite3.SQLITE_BUSY {
+		if failure, ok := errors.AsType[*sqlite.Error](err); !ok || !slices.Contains(lockTaken, failure.Code()&0xff) {
 			f.must(err)
 			return true
 		}
