@@ -2,6 +2,7 @@ package history
 
 import (
 	"slices"
+	"time"
 
 	"github.com/anishathalye/porcupine"
 )
@@ -236,16 +237,20 @@ func (t *timeline) addRun(a *attempt, all []*attempt) {
 	}
 }
 
-// allowed reports whether the model allows the attempts on one key, given the
+// maxSearch ends the search for one key's order. Each move that may never have happened can
+// double its time.
+const maxSearch = 30 * time.Second
+
+// search tells whether the model allows the attempts on one key, given the
 // spans in which the store lost its data.
-func allowed(attempts []*attempt, losses []span) bool {
+func search(attempts []*attempt, losses []span) porcupine.CheckResult {
 	var history timeline
 	life := span{from: never}
 	for _, a := range attempts {
 		life = span{min(life.from, a.sent), max(life.to, a.answered, a.ran, a.left)}
 		switch {
 		case !a.coherent():
-			return false
+			return porcupine.Illegal
 		case a.runs == 1:
 			history.addRun(a, attempts)
 		case !a.abortive():
@@ -263,5 +268,5 @@ func allowed(attempts []*attempt, losses []span) bool {
 			}
 		}
 	}
-	return porcupine.CheckOperations(oneKey, history)
+	return porcupine.CheckOperationsTimeout(oneKey, history, maxSearch)
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/anishathalye/porcupine"
+
 	idempotency "github.com/idemgen/idemgen/runtime"
 )
 
@@ -183,7 +185,7 @@ func TestModelAllowsOnlyWhatIsPromised(t *testing.T) {
 		for _, a := range c.attempts {
 			a.key = c.key
 		}
-		if got := allowed(c.attempts, lossAt(c.lostAt)); got != c.want {
+		if got := search(c.attempts, lossAt(c.lostAt)) == porcupine.Ok; got != c.want {
 			t.Errorf("%s: allowed = %v, want %v", c.name, got, c.want)
 		}
 	}

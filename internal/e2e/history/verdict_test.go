@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/anishathalye/porcupine"
 )
 
 // Why a handler ran for a key that had run before.
@@ -35,7 +37,10 @@ type violation struct {
 	losses   []span
 }
 
-const ruleOfKeys = "no order of the attempts fits the key's states"
+const (
+	ruleOfKeys    = "no order of the attempts fits the key's states"
+	ruleUndecided = "the search has found no order of the attempts in time"
+)
 
 // judge checks attempts, once every server has ended.
 func (f *fleet) judge(attempts []*attempt) verdict {
@@ -59,8 +64,11 @@ func (f *fleet) judge(attempts []*attempt) verdict {
 	for _, key := range slices.Sorted(maps.Keys(histories)) {
 		history := histories[key]
 		rule := brokenStepRule(history, f.losses, ids)
-		if !allowed(history, f.losses) {
+		switch search(history, f.losses) {
+		case porcupine.Illegal:
 			rule = ruleOfKeys
+		case porcupine.Unknown:
+			rule = ruleUndecided
 		}
 		if rule != "" {
 			v.violations = append(v.violations, violation{rule, history, f.losses})
