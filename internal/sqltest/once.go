@@ -57,7 +57,7 @@ func ExactlyOnce(t *testing.T, d Target) {
 			s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error { _ = undo(ctx, w); return s.Order(ctx, w) })
 			other.Post("a", 201, nil)
 			s.Count("orders", 1)
-			s.Count("idempotency_claims", 0)
+			s.AwaitNoClaims()
 		},
 		"a commit outlasts a failure of its handler": func(s, other *Shop) {
 			s.Post("a", 503, func(ctx context.Context, _ http.ResponseWriter) error {
@@ -153,6 +153,18 @@ func OneWriter(t *testing.T, d Target) {
 				s.Must(tx.Commit())
 				other.Post("a", 409, nil)
 				return Created(w)
+			})
+		},
+		"a long transaction does not hold up the release of a committed key": func(s, other *Shop) {
+			s.Post("a", 201, func(ctx context.Context, w http.ResponseWriter) error {
+				s.Must(s.Order(ctx, w))
+				var key string
+				s.Must(s.DB.QueryRow("SELECT store_key FROM idempotency_records").Scan(&key))
+				tx := other.Begin()
+				ctx, cancel := context.WithTimeout(context.Background(), testwait.Patience)
+				defer cancel()
+				s.Must(s.Store.Release(ctx, key, []byte("claim")))
+				return tx.Rollback()
 			})
 		},
 		"a dead instance's key is taken over": func(s, other *Shop) {

@@ -88,6 +88,16 @@ func (s *Shop) Count(table string, want int) {
 	}
 }
 
+// AwaitNoClaims waits until the store has deleted every claim, as it may do after the response.
+func (s *Shop) AwaitNoClaims() {
+	s.T.Helper()
+	testwait.For(s.T, "the claims are deleted", func() bool {
+		var n int
+		s.Must(s.DB.QueryRow("SELECT count(*) FROM idempotency_claims").Scan(&n))
+		return n == 0
+	})
+}
+
 // Post sends a request to handler, and checks its status. An error of handler gives a 503.
 // A hurried shop sends it again if its key could not be claimed or taken over in time.
 func (s *Shop) Post(key string, want int, handler func(context.Context, http.ResponseWriter) error) {

@@ -88,7 +88,7 @@ func (s *Store) completeAtOnce(ctx context.Context, c command) (answer, error) {
 		s.dialect.now, min(c.lifetime, century).Microseconds(), literal(c.key))
 	return s.outlasting(ctx, c.key, func(ctx context.Context) (a answer, err error) {
 		if a.done, err = changedRow(s.db.ExecContext(ctx, insert, storage.Hide(c.value), storage.Hide(c.old))); a.done {
-			s.enqueue(context.Background(), command{verb: verbRelease, key: c.key, old: c.old})
+			s.releaseLater(c.key, c.old)
 		}
 		return a, err
 	})

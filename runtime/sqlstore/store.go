@@ -155,22 +155,39 @@ func (s *Store) Complete(ctx context.Context, key string, claim, record []byte, 
 	return s.explain(err)
 }
 
-// Release implements [idempotency.Store].
+// Release implements [idempotency.Store]. A claim beside a record counts for nothing, and
+// may be deleted after Release has returned.
 func (s *Store) Release(ctx context.Context, key string, claim []byte) error {
 	c := command{verb: verbRelease, key: key, old: claim}
-	if s.dialect.oneWriter && s.open.has(key) { // The caller may be the one who is to end that transaction.
-		s.enqueue(context.Background(), c)
-		return nil
+	if s.dialect.oneWriter && s.open.wrote(key) {
+		if s.open.has(key) { // The caller may be the one who is to end that transaction.
+			s.releaseLater(key, claim)
+			return nil
+		}
+		// Under load, a place in a batch costs less than a read. But a read waits for no other handler.
+		briefly, cancel := context.WithTimeout(ctx, stallTime)
+		defer cancel()
+		if _, err := s.write(briefly, c, false); err == nil {
+			return nil
+		}
 	}
-	// The key may be another's, whose renewals a lock would hold up. On SQLite a commit takes
-	// the claim with it, and on MySQL it leaves it.
-	if s.dialect.oneWriter || !s.open.wrote(key) {
-		if _, decided, _ := s.peek(ctx, c); decided {
+	// The key may be another's, whose renewals a lock would hold up.
+	if e, err := s.readKey(ctx, key); err == nil {
+		switch e.apply(c); {
+		case !e.claim.changed:
+			return nil
+		case e.record.value != nil: // On MySQL a handler's commit leaves the claim.
+			s.releaseLater(key, claim)
 			return nil
 		}
 	}
 	_, err := s.write(ctx, c, false)
 	return s.explain(err)
+}
+
+// releaseLater leaves a claim to the next batch. If that fails, the claim expires.
+func (s *Store) releaseLater(key string, claim []byte) {
+	s.enqueue(context.Background(), command{verb: verbRelease, key: key, old: claim})
 }
 
 // Delete implements [idempotency.Store].
