@@ -131,6 +131,7 @@ func TestMySQL(t *testing.T) {
 		t.Run("starts no handler despite "+c.words, func(t *testing.T) {
 			s := d.Open(t, defaults)
 			s.Post("done", 201, s.Order)
+			s.AwaitNoClaims() // A store that is unfit does not wait for a key's lock.
 			s.Exec(c.change)
 			defer s.Exec(c.undo)
 			later := d.Join(t, s.DSN, defaults)
@@ -348,6 +349,7 @@ func TestMySQLReplicaReplaysAndStartsNothing(t *testing.T) {
 			t.Fatal("the replica does not catch up:", err)
 		}
 	}
+	later.AwaitNoClaims()
 	later.Refuses("read-only")
 	later.Post("done", 201, nil)
 }
