@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -39,6 +40,7 @@ var errStalled = errors.New("the store has not answered the calls before this on
 // distant store drowns a slow one.
 type gate struct {
 	timeout time.Duration
+	lease   time.Duration
 	slack   time.Duration // how long a call should queue inside the store
 
 	mu      sync.Mutex
@@ -240,7 +242,19 @@ func (g *gate) fits(t *ticket, now time.Time) bool {
 	if t.class == Fresh {
 		return g.running == 0 || float64(g.running) < g.limit && !now.Before(g.resumes(now))
 	}
-	return g.running < int(g.limit*headroom)
+	return g.running < int(g.limit*headroom) || t.class == Renewal && !g.silent(now) && float64(g.running) < g.floor()
+}
+
+// floor returns the load below which a renewal starts, whatever the limit.
+//
+// A store that is slow by chance looks like one with a queue, so the limit falls to nothing.
+// The load that is needed takes a renewal through the gate in a quarter of a lease, even if every
+// call takes the whole timeout. That leaves the time to try again. A store gets no more of it
+// than it has shown that it answers in time, or than an unknown one would.
+func (g *gate) floor() float64 {
+	needed := float64(g.queues[Renewal].Len()) * float64(g.timeout) / float64(g.lease/4)
+	borne := float64(g.timeout*3/4) / float64(cmp.Or(g.pace, g.timeout))
+	return min(needed, max(borne, firstLimit))
 }
 
 // resumes returns from when new work may start, as far as the store's last answers go.

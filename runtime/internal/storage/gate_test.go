@@ -12,7 +12,7 @@ import (
 
 const timeout = 2 * time.Second
 
-func newGate() *gate { return &gate{timeout: timeout, slack: timeout / 16} }
+func newGate() *gate { return &gate{timeout: timeout, lease: 15 * timeout, slack: timeout / 16} }
 
 // pool returns the calls of a store with some connections, which it hands to a
 // waiter at random or in order.

@@ -37,9 +37,8 @@ func (s *Store) shardOf(key string) *shard {
 	known, ok := s.shards.Load(name)
 	if !ok {
 		slack := min(s.Timeout, s.Lease/3*2) / 16
-		known, _ = s.shards.LoadOrStore(name, &shard{
-			small: gate{timeout: s.Timeout, slack: slack}, large: gate{timeout: s.Timeout, slack: slack / 2}, scans: gate{timeout: s.Timeout, slack: slack},
-		})
+		newGate := func(slack time.Duration) gate { return gate{timeout: s.Timeout, lease: s.Lease, slack: slack} }
+		known, _ = s.shards.LoadOrStore(name, &shard{small: newGate(slack), large: newGate(slack / 2), scans: newGate(slack)})
 	}
 	return known.(*shard)
 }
