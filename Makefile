@@ -29,9 +29,9 @@ test:
 	@$(MAKE) --no-print-directory -j3 test-root test-e2e test-compiling
 
 test-compiling: servers
-	@$(call each,nice $(GO_TEST) $$(go list ./... | grep -E '$(COMPILING)'))
-	@nice $(GO_TEST) -race -run '$(CONCURRENT)' $(CONCURRENT_IN)
-	@nice $(GO_TEST) -run '$(LARGE)' ./runtime ./runtime/internal/storage
+	@$(call each,nice -n 19 $(GO_TEST) $$(go list ./... | grep -E '$(COMPILING)'))
+	@nice -n 19 $(GO_TEST) -race -run '$(CONCURRENT)' $(CONCURRENT_IN)
+	@nice -n 19 $(GO_TEST) -run '$(LARGE)' ./runtime ./runtime/internal/storage
 
 # These have the shortest leases, so they run beside no other package that has leases.
 test-faults: servers
@@ -100,7 +100,7 @@ REQUESTS ?= 1000000
 FAULTS ?= 200
 LONG_TEST := cd internal/e2e && IDEMGEN_REQUIRE_SERVERS=1 go test -count=1 -timeout 0
 soak: servers
-	$(LONG_TEST) -v -parallel 1 ./history -run HistoryUnderFaults -requests $(REQUESTS) -faults $(FAULTS) -seed $(SEED)
+	$(LONG_TEST) -v ./history -run HistoryUnderFaults -requests $(REQUESTS) -faults $(FAULTS) -seed $(SEED)
 	$(LONG_TEST) ./faults -run TemporaryFiles -long
 	$(LONG_TEST) ./routers -run AnySequence -sequences 1000 -seed $(SEED)
 

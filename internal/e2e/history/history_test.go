@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
-	"log"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -24,11 +23,6 @@ var (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	node.Main(newServer)
-	// A trial spends most of its time waiting for a fault to pass. But each has three
-	// processes, and with more of them two cores answer no call within its timeout.
-	if err := flag.Set("test.parallel", "2"); err != nil {
-		log.Fatal(err)
-	}
 	m.Run()
 }
 
@@ -92,13 +86,11 @@ func (tr trial) run(t *testing.T, seed uint64) verdict {
 	return v
 }
 
+// The trials run one at a time. At its peak each fills two cores, and a process that waits for
+// the CPU loses claims with no fault to explain it.
 func TestHistoryUnderFaultsFitsTheModel(t *testing.T) {
-	t.Parallel()
 	for name, start := range map[string]func(*testing.T) database{"redis": startRedis, "postgres": startPostgres, "mysql": startMySQL, "sqlite": startSQLite} {
 		t.Run(name, func(t *testing.T) {
-			if name != "mysql" { // whose many round trips need more than a core to fit the timeout
-				t.Parallel()
-			}
 			// On a busy machine one short run can miss a situation, so up to three count together.
 			var unseen []string
 			for round := range uint64(3) {
@@ -149,7 +141,6 @@ func (tr trial) missed(v verdict) (unseen []string) {
 }
 
 func TestCheckCatchesAFlaw(t *testing.T) {
-	t.Parallel()
 	calm := func(d time.Duration) fault { return func(*fleet, int, *rand.Rand) { time.Sleep(d) } }
 	busy := load{customers: 12, working: 0.1, keys: 12}
 	for _, c := range []struct {
