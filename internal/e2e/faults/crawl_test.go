@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"context"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -128,16 +129,7 @@ func TestErraticStoreCostsNoRunningHandlerItsKeyAtScale(t *testing.T) {
 					return send()
 				}
 				guard := newGuard(t, idempotency.Config{Store: store, StoreTimeout: timeout, Lease: lease})
-				handler := api.Guarded(guard, func(w http.ResponseWriter, r *http.Request) {
-					time.Sleep(4 * lease)
-					created(w, r)
-				})
-				var clients sync.WaitGroup
-				for i := range c.handlers {
-					time.Sleep(lease / 3 / time.Duration(c.handlers))
-					clients.Go(func() { direct(t, handler, request{key: strconv.Itoa(i)}) })
-				}
-				clients.Wait()
+				serveAll(t, guard, c.handlers, lease/3/time.Duration(c.handlers), 4*lease)
 				time.Sleep(time.Hour) // for all that is still on its way
 				mu.Lock()
 				defer mu.Unlock()
@@ -147,4 +139,53 @@ func TestErraticStoreCostsNoRunningHandlerItsKeyAtScale(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A missCounter counts the renewals that expect another claim than the key holds.
+type missCounter struct {
+	idempotency.Store
+	misses atomic.Int64
+}
+
+func (s *missCounter) Renew(ctx context.Context, key string, old, claim []byte, lifetime time.Duration) ([]byte, bool, error) {
+	found, renewed, err := s.Store.Renew(ctx, key, old, claim, lifetime)
+	if !renewed {
+		s.misses.Add(1)
+	}
+	return found, renewed, err
+}
+
+// More renewals come due than are sent to a store that hangs. It carries out those that were, in order.
+func TestRenewalThatWasNeverSentCostsTheNextNoSecondCall(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const timeout, lease, handlers = 2 * time.Second, 30 * time.Second, 200
+		counter, hangs := &missCounter{Store: memoryStore(t)}, time.Now().Add(lease/3)
+		store := tapInto(counter)
+		store.around = func(_ verb, _ string, send func() error) error {
+			if since := time.Since(hangs); 0 <= since && since < 2*timeout {
+				time.Sleep(2*timeout - since + since/1000)
+			}
+			return send()
+		}
+		guard := newGuard(t, idempotency.Config{Store: store, StoreTimeout: timeout, Lease: lease})
+		serveAll(t, guard, handlers, 0, lease/2)
+		if renewed, misses := store.succeeded(renewals), counter.misses.Load(); renewed < handlers || misses > 0 {
+			t.Errorf("%d of %d renewals expected a claim that the store never got", misses, renewed)
+		}
+	})
+}
+
+// serveAll sends n requests some time apart, whose handlers each work for d, and awaits their answers.
+func serveAll(t *testing.T, guard *idempotency.Guard, n int, apart, d time.Duration) {
+	handler := api.Guarded(guard, func(w http.ResponseWriter, r *http.Request) {
+		time.Sleep(d)
+		created(w, r)
+	})
+	var clients sync.WaitGroup
+	for i := range n {
+		time.Sleep(apart)
+		clients.Go(func() { direct(t, handler, request{key: strconv.Itoa(i)}).wantCreated(t) })
+	}
+	clients.Wait()
 }

@@ -143,7 +143,7 @@ func (a *Attempt) swap(class storage.Class) error {
 			a.mu.Unlock()
 			return err
 		}
-		own := &a.claim.Attempt
+		own, last := &a.claim.Attempt, a.value
 		own.Revision++
 		w := storage.Swap{Key: a.target.Key, Old: a.value, Claim: store.Codec.Encode(a.target.Key, &a.claim), Lifetime: store.Lease + own.TTL, AtAnyRisk: a.terms.Proceed}
 		if a.value = w.Claim; found == nil {
@@ -155,6 +155,9 @@ func (a *Attempt) swap(class storage.Class) error {
 
 		other, swapped, err := store.Swap(a.values, class, w)
 		if found = &other; err != nil {
+			if found.Asked.IsZero() {
+				a.takeBack(w.Claim, last)
+			}
 			return unavailable(err)
 		}
 		if a.settles(found, swapped, first, began) {
@@ -164,6 +167,16 @@ func (a *Attempt) swap(class storage.Class) error {
 		}
 	}
 	return unavailable(storage.ErrContended)
+}
+
+// takeBack forgets a claim that has never left for the store. Expecting it there would double
+// the calls of the next write, just when the store is in trouble.
+func (a *Attempt) takeBack(claim, last []byte) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if bytes.Equal(a.value, claim) {
+		a.value = last
+	}
 }
 
 // settles notes the reply to a swap that began with a revision, and reports whether
