@@ -227,7 +227,7 @@ func (s *Store) Lookup(ctx context.Context, key string) (value []byte, expires t
 // peek answers c by a read, if c changes nothing. It waits for no lock, and may fail as busy.
 func (s *Store) peek(ctx context.Context, c command) (a answer, decided bool, err error) {
 	e, err := s.readKey(ctx, c.key)
-	if err == nil && s.dialect.oneWriter && (c.verb == verbLookup || c.verb == verbClaim && !e.claim.live()) {
+	if err == nil && s.dialect.oneWriter && (c.verb == verbLookup || !e.claim.live()) {
 		e, err = s.allowForRenewal(ctx, c.key, e)
 	}
 	if err != nil {
