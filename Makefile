@@ -29,9 +29,9 @@ test:
 	@$(MAKE) --no-print-directory -j3 test-root test-e2e test-compiling
 
 test-compiling: servers
-	@$(call each,nice -n 19 $(GO_TEST) $$(go list ./... | grep -E '$(COMPILING)'))
-	@nice -n 19 $(GO_TEST) -race -run '$(CONCURRENT)' $(CONCURRENT_IN)
-	@nice -n 19 $(GO_TEST) -run '$(LARGE)' ./runtime ./runtime/internal/storage
+	@$(call each,nice $(GO_TEST) $$(go list ./... | grep -E '$(COMPILING)'))
+	@nice $(GO_TEST) -race -run '$(CONCURRENT)' $(CONCURRENT_IN)
+	@nice $(GO_TEST) -run '$(LARGE)' ./runtime ./runtime/internal/storage
 
 # These have the shortest leases, so they run beside no other package that has leases.
 test-faults: servers
